@@ -1,0 +1,126 @@
+//! Which units exist, and what passes between them and the controller.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ExtentId, HostId, Incarnation, LinkSettings, ParcelId, Placement, UnitId, request,
+    session::Stamp,
+};
+
+/// What a writer or reader needs to know of the cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClusterView {
+    /// Rises when a unit comes, goes or changes state, but not with its free bytes.
+    pub version: u64,
+    pub placement: Placement,
+    pub replicas: u32,
+    /// In order of name, so that `hash` placement is the same for every writer.
+    pub units: Vec<UnitView>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UnitView {
+    pub id: UnitId,
+    pub state: UnitState,
+    pub free_bytes: u64,
+    pub identity: UnitIdentity,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum UnitState {
+    Up,
+    /// Silent or disconnected. It gets no new data, and may come back with what it has.
+    Down,
+}
+
+/// What a unit says of itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UnitIdentity {
+    pub name: String,
+    pub incarnation: Incarnation,
+    pub node: String,
+    pub host: HostId,
+    /// None on the controller's node, which a client reaches by the address that it was given.
+    pub address: Option<String>,
+    pub capacity_bytes: u64,
+    /// For clients in users' processes that name no transport of their own.
+    pub writer_link: LinkSettings,
+    pub reader_link: LinkSettings,
+}
+
+/// Reads the current view.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ViewCluster;
+request!(ViewCluster, "view_cluster" => ClusterView);
+
+/// Waits, oldest first, until the units that are up have room for a put that they refused.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AwaitRoom {
+    /// The put's first attempt, which keeps its place in line. It stays open until the put ends.
+    pub put: Stamp,
+    /// Of one copy.
+    pub bytes: u64,
+}
+request!(AwaitRoom, "await_room" => ClusterView);
+
+/// Joins the cluster. Repeating it for the same incarnation gives the same id.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RegisterUnit {
+    pub identity: UnitIdentity,
+    pub free_bytes: u64,
+}
+request!(RegisterUnit, "register_unit" => Registration);
+
+/// One run of a controller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Epoch {
+    /// Drawn at random when a catalog starts empty.
+    pub catalog: Incarnation,
+    /// Rises each time that catalog is taken up again. A unit refuses a lower one.
+    pub number: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Registration {
+    pub unit: UnitId,
+    pub epoch: Epoch,
+}
+
+/// A unit's heartbeat, and how orders reach it: the controller never dials.
+///
+/// The reply waits for an urgent order or for the heartbeat interval. A newer poll from the same
+/// unit makes the controller answer the older one with nothing. An unknown registration is
+/// `Stale`, and the unit registers again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PollOrders {
+    pub registration: Registration,
+    /// How many orders of this registration the unit has carried out.
+    pub done: u64,
+    pub free_bytes: u64,
+    /// Parcels that have waited a while for their `Keep`. The controller orders a `Discard` of
+    /// those that can no longer be committed.
+    pub undecided: Vec<ParcelId>,
+}
+request!(PollOrders, "poll_orders" => Orders);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Orders {
+    /// The number of the first order here. They are sent again until a poll counts them as done.
+    pub first: u64,
+    pub orders: Vec<Order>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Order {
+    /// The parcel was committed. Not urgent.
+    Keep(ParcelId),
+    /// Drops the parcel's extents, unless a `Keep` came first.
+    Discard(ParcelId),
+    /// No row uses this range of the extent any more.
+    FreeRange(ExtentId, Range<u64>),
+    /// No row uses any of the extent any more.
+    Free(ExtentId),
+}

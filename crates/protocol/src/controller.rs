@@ -1,0 +1,144 @@
+//! Requests about rows, which the controller answers.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    RowId, Tags, change,
+    layout::{ColumnLayout, Parcel},
+    request,
+};
+
+/// The name of the controller in its node's directory, whatever the deployment calls it.
+pub const CONTROLLER: &str = "@controller";
+
+/// Existing rows, in the order wanted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Selection {
+    Keys(Vec<String>),
+    Ids(Vec<RowId>),
+}
+
+/// The rows that a put writes. No key or id may appear twice.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Destination {
+    /// This many new rows without keys.
+    New(u32),
+    /// Keys that are absent become new rows. Ids must exist or be reserved.
+    Rows(Selection),
+}
+
+impl Selection {
+    pub fn count(&self) -> usize {
+        match self {
+            Self::Keys(keys) => keys.len(),
+            Self::Ids(ids) => ids.len(),
+        }
+    }
+}
+
+impl Destination {
+    pub fn count(&self) -> usize {
+        match self {
+            Self::New(count) => *count as usize,
+            Self::Rows(rows) => rows.count(),
+        }
+    }
+}
+
+/// Makes a put's rows, fields and tags visible together.
+///
+/// It is `Stale` if a copy is on a unit that the controller has given up, and the writer starts
+/// again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Commit {
+    pub partition: String,
+    pub rows: Destination,
+    /// Leaves alone each row that already has a field or a tag.
+    pub if_absent: bool,
+    /// Empty, or one for each row.
+    pub tags: Vec<Tags>,
+    /// None if every cell is empty. Its id is the stamp's session and sequence. It may have
+    /// padding between runs, which is freed with the last cell of its extent.
+    pub parcel: Option<Parcel>,
+    pub columns: Vec<ColumnLayout>,
+    /// Asks for [`Committed::stored`].
+    pub describe: bool,
+}
+change!(Commit, "commit" => Committed);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Committed {
+    pub ids: Vec<RowId>,
+    /// Positions in the batch that `if_absent` left alone.
+    pub skipped: Vec<u32>,
+    /// The rows as they now are, with their tags and the fields common to them.
+    pub stored: Option<Located>,
+}
+
+/// Which fields of the rows are wanted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FieldChoice {
+    /// All that every row has.
+    Common,
+    /// These, in this order. It is an error if a row lacks one.
+    Exactly(Vec<String>),
+    /// Those of these that every row has.
+    Among(Vec<String>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Locate {
+    pub partition: String,
+    /// A row may appear more than once.
+    pub rows: Selection,
+    pub fields: FieldChoice,
+    /// Leaves out rows that are missing, lost, or lack an `Exactly` field, instead of failing.
+    pub skip_missing: bool,
+    /// Asks for keys and tags.
+    pub with_tags: bool,
+}
+request!(Locate, "locate" => Located);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Located {
+    pub ids: Vec<RowId>,
+    /// Empty unless asked for; likewise `tags`.
+    pub keys: Vec<Option<String>>,
+    pub tags: Vec<Tags>,
+    /// Positions in the request that `skip_missing` left out.
+    pub skipped: Vec<u32>,
+    pub parcels: Vec<Parcel>,
+    pub columns: Vec<ColumnLayout>,
+    /// Of the view that has every unit named here.
+    pub view_version: u64,
+}
+
+/// Makes rows with consecutive ids and no data, and replies with the first id.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReserveRows {
+    pub partition: String,
+    pub count: u32,
+}
+change!(ReserveRows, "reserve_rows" => RowId);
+
+/// Removes rows, or only some of their fields. What is already absent is no error.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Clear {
+    pub partition: String,
+    pub rows: Selection,
+    pub fields: Option<Vec<String>>,
+}
+change!(Clear, "clear" => Cleared);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cleared {
+    /// Positions in the request that named no row.
+    pub absent: Vec<u32>,
+}
+
+/// Removes a partition with all that it holds, and replies with the number of rows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClearPartition {
+    pub partition: String,
+}
+change!(ClearPartition, "clear_partition" => u64);

@@ -1,0 +1,122 @@
+//! The one error that crosses the wire and reaches users.
+
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, in a form that a program can act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The call makes no sense as given. Nothing changed.
+    InvalidInput,
+    /// The call is past a stated limit. Nothing changed.
+    LimitExceeded,
+    /// A key or row id does not exist. [`Error::subjects`] names them.
+    MissingRow,
+    /// A row lacks a field that was asked for. [`Error::subjects`] names the fields.
+    MissingField,
+    /// Every copy of a cell went with its unit. [`Error::subjects`] names the rows.
+    Lost,
+    /// The store has no room, and none came in time or none ever can.
+    Full,
+    /// The deadline passed. Nothing changed.
+    TimedOut,
+    /// The actor could not be reached, so the request was not delivered.
+    Unavailable,
+    /// The link broke while the request was under way.
+    Interrupted,
+    /// A change was sent and its reply is lost for good. It happened wholly or not at all.
+    OutcomeUnknown,
+    /// The token is missing or wrong.
+    Unauthorized,
+    /// The transport that was asked for cannot be used on this link.
+    TransportUnusable,
+    /// The controller has closed this client's session.
+    SessionClosed,
+    /// The location or handle describes something that has since changed.
+    Stale,
+    /// The partition's or task's state does not allow this.
+    Conflict,
+    /// The peer speaks another protocol, or another version of it.
+    Protocol,
+    /// The operating system refused something.
+    Io,
+    /// A stored file fails its checks.
+    Damaged,
+    /// The client was closed, or belongs to the parent of this process.
+    Closed,
+}
+
+impl ErrorKind {
+    /// A stable lower-case name, as used in metrics.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::InvalidInput => "invalid_input",
+            Self::LimitExceeded => "limit_exceeded",
+            Self::MissingRow => "missing_row",
+            Self::MissingField => "missing_field",
+            Self::Lost => "lost",
+            Self::Full => "full",
+            Self::TimedOut => "timed_out",
+            Self::Unavailable => "unavailable",
+            Self::Interrupted => "interrupted",
+            Self::OutcomeUnknown => "outcome_unknown",
+            Self::Unauthorized => "unauthorized",
+            Self::TransportUnusable => "transport_unusable",
+            Self::SessionClosed => "session_closed",
+            Self::Stale => "stale",
+            Self::Conflict => "conflict",
+            Self::Protocol => "protocol",
+            Self::Io => "io",
+            Self::Damaged => "damaged",
+            Self::Closed => "closed",
+        }
+    }
+
+    /// An error of this kind.
+    #[doc(hidden)]
+    pub fn error(self, message: impl Into<String>) -> Error {
+        Error { kind: self, message: message.into(), subjects: Vec::new() }
+    }
+}
+
+/// A failed call: its [kind](Self::kind), and a message that names the cause.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    subjects: Vec<String>,
+}
+
+impl Error {
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The keys, row ids, fields or units at fault: all of them, where the message lists a few.
+    pub fn subjects(&self) -> &[String] {
+        &self.subjects
+    }
+
+    #[doc(hidden)]
+    pub fn about(self, subjects: Vec<String>) -> Self {
+        Self { subjects, ..self }
+    }
+
+    /// Puts `context` before the message.
+    #[doc(hidden)]
+    pub fn within(self, context: impl Display) -> Self {
+        Self { message: format!("{context}: {}", self.message), ..self }
+    }
+
+    /// Whether the link failed, as opposed to the actor refusing.
+    #[doc(hidden)]
+    pub fn is_link_failure(&self) -> bool {
+        matches!(self.kind, ErrorKind::Unavailable | ErrorKind::Interrupted)
+    }
+}

@@ -1,0 +1,142 @@
+//! What a cell is: its element type and its shape.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::{Error, ErrorKind, Result, limits};
+
+macro_rules! dtypes {
+    ($($variant:ident = $name:literal | $long_name:literal, $size:literal;)*) => {
+        /// The type of a tensor's elements. Bytes are stored as given, in row-major order.
+        // Stored files hold a variant's position: add new ones at the end.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum DType {
+            $(#[doc = concat!("`", $long_name, "`")] $variant,)*
+        }
+
+        impl DType {
+            /// Every dtype.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The short name, such as `f32`.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+
+            /// The name that torch and numpy use, such as `float32`.
+            pub fn long_name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $long_name,)*
+                }
+            }
+
+            /// The size of one element.
+            pub fn size_bytes(self) -> usize {
+                match self {
+                    $(Self::$variant => $size,)*
+                }
+            }
+        }
+    };
+}
+
+dtypes! {
+    Bool = "bool" | "bool", 1;
+    U8 = "u8" | "uint8", 1;
+    U16 = "u16" | "uint16", 2;
+    U32 = "u32" | "uint32", 4;
+    U64 = "u64" | "uint64", 8;
+    I8 = "i8" | "int8", 1;
+    I16 = "i16" | "int16", 2;
+    I32 = "i32" | "int32", 4;
+    I64 = "i64" | "int64", 8;
+    F16 = "f16" | "float16", 2;
+    BF16 = "bf16" | "bfloat16", 2;
+    F32 = "f32" | "float32", 4;
+    F64 = "f64" | "float64", 8;
+    F8E4M3Fn = "f8e4m3fn" | "float8_e4m3fn", 1;
+    F8E4M3FnUz = "f8e4m3fnuz" | "float8_e4m3fnuz", 1;
+    F8E5M2 = "f8e5m2" | "float8_e5m2", 1;
+    F8E5M2FnUz = "f8e5m2fnuz" | "float8_e5m2fnuz", 1;
+    F8E8M0Fnu = "f8e8m0fnu" | "float8_e8m0fnu", 1;
+    Complex32 = "c32" | "complex32", 4;
+    Complex64 = "c64" | "complex64", 8;
+    Complex128 = "c128" | "complex128", 16;
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(self.name())
+    }
+}
+
+impl FromStr for DType {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let is = |name: &str| name.eq_ignore_ascii_case(text.trim());
+        let found = Self::ALL.iter().find(|dtype| is(dtype.name()) || is(dtype.long_name()));
+        found.copied().ok_or_else(|| {
+            let names: Vec<_> = Self::ALL.iter().map(|dtype| dtype.name()).collect();
+            ErrorKind::InvalidInput
+                .error(format!("{text:?} is not a dtype; use one of {}", names.join(", ")))
+        })
+    }
+}
+
+/// A cell's dimensions. Empty for a 0-d tensor.
+pub type Shape = SmallVec<[u64; 4]>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Element {
+    Tensor(DType),
+    /// Opaque bytes under the name of their encoding. The shape is the length.
+    Blob(Arc<str>),
+}
+
+impl Element {
+    pub fn size_bytes(&self) -> u64 {
+        match self {
+            Self::Tensor(dtype) => dtype.size_bytes() as u64,
+            Self::Blob(_) => 1,
+        }
+    }
+}
+
+/// Everything about a cell except its bytes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Form {
+    pub element: Element,
+    pub shape: Shape,
+}
+
+impl Form {
+    pub fn tensor(dtype: DType, shape: impl IntoIterator<Item = u64>) -> Self {
+        Self { element: Element::Tensor(dtype), shape: shape.into_iter().collect() }
+    }
+
+    pub fn blob(encoding: Arc<str>, bytes: u64) -> Self {
+        Self { element: Element::Blob(encoding), shape: Shape::from_slice(&[bytes]) }
+    }
+
+    /// The size of the cell. It saturates, so an absurd shape fails [`Self::check`].
+    pub fn bytes(&self) -> u64 {
+        self.shape.iter().fold(self.element.size_bytes(), |bytes, &side| bytes.saturating_mul(side))
+    }
+
+    pub fn check(&self) -> Result<()> {
+        limits::RANK.check(self.shape.len())?;
+        if let Element::Blob(encoding) = &self.element {
+            limits::check_name("a blob's encoding", encoding)?;
+            if self.shape.len() != 1 {
+                return Err(ErrorKind::InvalidInput.error("a blob has exactly one dimension"));
+            }
+        }
+        limits::PUT_BYTES.check(self.bytes() as usize)
+    }
+}

@@ -1,0 +1,62 @@
+//! The names of things. None is ever reused.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A row's id: cluster-wide, rising and never reused.
+pub type RowId = u64;
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident($inner:ty);)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub $inner);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(formatter, "{:x}", self.0)
+            }
+        }
+    )*};
+}
+
+ids! {
+    /// One client's standing with the controller. It outlives connections.
+    SessionId(u64);
+    /// One start of a storage unit or a controller, drawn at random.
+    Incarnation(u64);
+    /// The controller's short name for one incarnation of one storage unit.
+    UnitId(u32);
+    /// Equal for processes that share a kernel and a network namespace.
+    HostId(u64);
+    /// One client's way into a node's memory. Its holds end when it closes.
+    ChannelId(u64);
+}
+
+/// The bytes of one put, named after the change that commits them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ParcelId {
+    pub session: SessionId,
+    pub sequence: u64,
+}
+
+/// One piece of a parcel. Every copy of it has this same id, and the same bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ExtentId {
+    pub parcel: ParcelId,
+    pub index: u32,
+}
+
+/// A claim that keeps a unit from reusing memory. The client picks the number, so that it can
+/// release a hold whose grant it never heard of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct HoldId {
+    pub channel: ChannelId,
+    pub number: u64,
+}
+
+/// Draws from the kernel each time, so a forked child never repeats its parent.
+pub fn random_id() -> u64 {
+    getrandom::u64().expect("the kernel gives no random bytes")
+}

@@ -1,0 +1,47 @@
+//! What tensorferry's actors say to each other: ids, data types, messages, their codec, limits
+//! and errors. Nothing here does I/O.
+
+pub mod cluster;
+pub mod codec;
+pub mod controller;
+mod error;
+mod form;
+mod ids;
+pub mod layout;
+pub mod limits;
+pub mod session;
+mod settings;
+pub mod snapshot;
+mod tags;
+pub mod unit;
+
+pub use error::{Error, ErrorKind, Result};
+pub use form::{DType, Element, Form, Shape};
+pub use ids::{
+    ChannelId, ExtentId, HoldId, HostId, Incarnation, ParcelId, RowId, SessionId, UnitId, random_id,
+};
+pub use settings::{ActorKind, LinkSettings, Placement, RdmaSettings, Transport};
+pub use tags::{Tag, Tags, check_tags};
+
+use serde::{Serialize, de::DeserializeOwned};
+
+/// Peers of another wire version refuse each other before any other message.
+pub const WIRE_VERSION: u32 = 1;
+
+/// A message that an actor answers.
+pub trait Request: Serialize + DeserializeOwned + Send + 'static {
+    /// Identifies the message on the wire and in metrics.
+    const NAME: &'static str;
+    type Reply: Serialize + DeserializeOwned + Send + 'static;
+}
+
+/// Declares a [`Request`]: `request!(Locate, "locate" => Located)`.
+#[macro_export]
+macro_rules! request {
+    ($request:ty, $name:literal => $reply:ty) => {
+        impl $crate::Request for $request {
+            const NAME: &'static str = $name;
+            type Reply = $reply;
+        }
+    };
+}

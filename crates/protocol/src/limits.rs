@@ -1,0 +1,72 @@
+//! Every limit and interval, in one place. `docs/limits.md` lists them for users.
+
+use std::time::Duration;
+
+use crate::{ErrorKind, Result};
+
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+
+/// A bound on input, which is refused before any work is done on it.
+#[derive(Clone, Copy, Debug)]
+pub struct Limit {
+    pub what: &'static str,
+    pub most: usize,
+}
+
+impl Limit {
+    pub fn check(&self, count: usize) -> Result<()> {
+        if count <= self.most {
+            return Ok(());
+        }
+        let Self { what, most } = self;
+        Err(ErrorKind::LimitExceeded.error(format!("{count} {what} is past the limit of {most}")))
+    }
+}
+
+pub const NAME_BYTES: Limit = Limit { what: "bytes in a name", most: KIB };
+pub const KEY_BYTES: Limit = Limit { what: "bytes in a key", most: 4 * KIB };
+pub const TAG_BYTES: Limit = Limit { what: "bytes in a tag", most: MIB };
+pub const TAGS_PER_ROW: Limit = Limit { what: "tags on a row", most: 1024 };
+pub const FIELDS_PER_ROW: Limit = Limit { what: "fields in a row", most: 4096 };
+pub const ROWS_PER_CALL: Limit = Limit { what: "rows in one call", most: 1 << 22 };
+pub const CELLS_PER_CALL: Limit = Limit { what: "cells in one call", most: 1 << 26 };
+pub const RANK: Limit = Limit { what: "dimensions in a tensor", most: 64 };
+pub const PUT_BYTES: Limit = Limit { what: "bytes in one put", most: 1 << 46 };
+pub const MESSAGE_BYTES: Limit = Limit { what: "bytes in a message", most: 256 * MIB };
+pub const CONNECTIONS: Limit = Limit { what: "connections to a node", most: 1 << 16 };
+pub const HOLDS_PER_CLIENT: Limit = Limit { what: "holds by one client on a unit", most: 1 << 16 };
+
+/// A payload up to this size rides in its request's or reply's own frames.
+pub const INLINE_BYTES: usize = 64 * KIB;
+/// What a peer may send before it has proved the token.
+pub const HANDSHAKE_BYTES: usize = 4 * KIB;
+/// Requests of one connection that a node holds at once. Further ones stay in the socket.
+pub const CONNECTION_REQUESTS: usize = 16 * KIB;
+/// Bytes of one connection's requests, and of its unsent replies, at which a node stops reading it.
+pub const CONNECTION_BACKLOG_BYTES: usize = 8 * MIB;
+/// Calls that one client runs at once. Further ones wait their turn.
+pub const CLIENT_CALLS: usize = 4096;
+
+/// How long a peer has to prove the token.
+pub const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
+/// How often sessions and units report to the controller.
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+/// A link with calls in flight is broken after this long without a sign of life.
+pub const LINK_SILENCE: Duration = Duration::from_secs(10);
+/// A unit that has not reported for this long gets no new data.
+pub const UNIT_SILENCE: Duration = Duration::from_secs(5);
+/// The default for how long a session may be silent before the controller closes it.
+pub const SESSION_SILENCE: Duration = Duration::from_secs(30);
+/// How long a session whose connection closed has to redial.
+pub const SESSION_REDIAL: Duration = Duration::from_secs(2);
+/// The default deadline of a call.
+pub const CALL_TIME: Duration = Duration::from_secs(120);
+
+/// Checks the name of a partition, field, task, tag or encoding.
+pub fn check_name(what: &str, name: &str) -> Result<()> {
+    if name.is_empty() {
+        return Err(ErrorKind::InvalidInput.error(format!("{what} is empty")));
+    }
+    NAME_BYTES.check(name.len()).map_err(|error| error.within(what))
+}

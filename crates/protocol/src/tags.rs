@@ -1,0 +1,54 @@
+//! Small named values that the controller keeps with a row.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Result, limits};
+
+/// A row's tags, by name.
+pub type Tags = BTreeMap<String, Tag>;
+
+/// The value of one tag.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Tag {
+    /// Present, with no value.
+    Null,
+    /// True or false.
+    Bool(bool),
+    /// A whole number.
+    Int(i64),
+    /// A real number.
+    Float(f64),
+    /// Text.
+    Text(String),
+    /// Bytes that only clients interpret.
+    Bytes(Vec<u8>),
+}
+
+macro_rules! from {
+    ($($source:ty => $variant:ident),*) => {$(
+        impl From<$source> for Tag {
+            fn from(value: $source) -> Self {
+                Self::$variant(value.into())
+            }
+        }
+    )*};
+}
+
+from!(bool => Bool, i32 => Int, u32 => Int, i64 => Int, f64 => Float);
+from!(&str => Text, String => Text, Vec<u8> => Bytes);
+
+pub fn check_tags(tags: &Tags) -> Result<()> {
+    limits::TAGS_PER_ROW.check(tags.len())?;
+    tags.iter().try_for_each(|(name, tag)| {
+        limits::check_name("a tag's name", name)?;
+        match tag {
+            Tag::Text(text) => limits::TAG_BYTES.check(text.len()),
+            Tag::Bytes(bytes) => limits::TAG_BYTES.check(bytes.len()),
+            _ => Ok(()),
+        }
+        .map_err(|error| error.within(format_args!("tag {name:?}")))
+    })
+}

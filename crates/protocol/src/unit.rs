@@ -1,0 +1,68 @@
+//! Requests about bytes, which a storage unit answers.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ExtentId, HoldId, Incarnation, ParcelId, request};
+
+/// A unit hands out memory in multiples of this, and at multiples of it.
+pub const GRANULE_BYTES: u64 = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExtentRange {
+    pub extent: ExtentId,
+    pub range: Range<u64>,
+}
+
+/// Makes an extent of the request's payload.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Store {
+    pub incarnation: Incarnation,
+    pub extent: ExtentId,
+}
+request!(Store, "store" => ());
+
+/// Reads ranges into the reply's payload, back to back. A freed range is `Stale`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fetch {
+    pub ranges: Vec<ExtentRange>,
+}
+request!(Fetch, "fetch" => ());
+
+/// Makes an extent, and holds it for the writer to fill.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reserve {
+    pub incarnation: Incarnation,
+    pub hold: HoldId,
+    pub extent: ExtentId,
+    pub bytes: u64,
+}
+request!(Reserve, "reserve" => Spans);
+
+/// Holds ranges for reading. A freed range is `Stale`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pin {
+    pub hold: HoldId,
+    pub ranges: Vec<ExtentRange>,
+    /// The hold lasts as long as the user likes, so it counts against the client's quota.
+    pub view: bool,
+}
+request!(Pin, "pin" => Spans);
+
+/// Ranges of the arena that, back to back, are the bytes held.
+pub type Spans = Vec<Range<u64>>;
+
+/// Ends a hold. One that does not exist is no error.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Release {
+    pub hold: HoldId,
+}
+request!(Release, "release" => ());
+
+/// Drops the extents of a parcel whose commit was refused or will never be sent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Abandon {
+    pub parcel: ParcelId,
+}
+request!(Abandon, "abandon" => ());

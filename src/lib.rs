@@ -1,0 +1,1 @@
+//! tensorferry moves tensors between the stages of LLM training and serving.
