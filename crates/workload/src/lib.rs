@@ -1,0 +1,11 @@
+//! What `bench`, `stress` and `load` share: payloads that can be checked, latency statistics,
+//! the result format and progress bars.
+
+pub mod pattern;
+pub mod progress;
+mod result;
+mod statistics;
+pub mod units;
+
+pub use result::{BenchmarkResult, Better, Link, Metric, RESULT_FORMAT};
+pub use statistics::{Recorder, Summary};
