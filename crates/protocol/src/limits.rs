@@ -1,6 +1,6 @@
 //! Every limit and interval, in one place. `docs/limits.md` lists them for users.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use crate::{ErrorKind, Result};
 
@@ -36,6 +36,12 @@ pub const PUT_BYTES: Limit = Limit { what: "bytes in one put", most: 1 << 46 };
 pub const MESSAGE_BYTES: Limit = Limit { what: "bytes in a message", most: 256 * MIB };
 pub const CONNECTIONS: Limit = Limit { what: "connections to a node", most: 1 << 16 };
 pub const HOLDS_PER_CLIENT: Limit = Limit { what: "holds by one client on a unit", most: 1 << 16 };
+pub const DEPLOYMENT_BYTES: Limit = Limit { what: "bytes in a deployment file", most: 4 * MIB };
+pub const NODES: Limit = Limit { what: "nodes in a deployment", most: 4096 };
+pub const ACTORS: Limit = Limit { what: "actors in a deployment", most: 8192 };
+pub const LINK_RULES: Limit = Limit { what: "link entries in a deployment", most: 1024 };
+/// The memory of one storage unit.
+pub const UNIT_BYTES: RangeInclusive<u64> = 1 << 12..=1 << 46;
 
 /// A payload up to this size rides in its request's or reply's own frames.
 pub const INLINE_BYTES: usize = 64 * KIB;

@@ -1,0 +1,44 @@
+//! The deployment file: which nodes exist, where each actor runs, and what each link asks for.
+//!
+//! Placement depends on the file alone, so nodes that start in any order agree on it.
+
+mod address;
+mod advice;
+mod entry;
+mod environment;
+mod links;
+mod model;
+mod placement;
+mod quantity;
+mod read;
+mod source;
+mod write;
+
+pub use address::{DEFAULT_PORT, host_and_port, is_loopback, parse_address};
+pub use links::Link;
+pub use model::{Actor, Affinity, Cluster, Deployment, Labels, Node, Ssh};
+pub use quantity::{format_size, parse_duration, parse_size};
+pub use source::{Format, TOKEN_VARIABLE, read_token};
+pub use tensorferry_protocol::{Error, Result};
+
+/// The version of the file format that this release reads and writes.
+pub const FORMAT: u32 = 1;
+
+fn invalid(message: impl Into<String>) -> Error {
+    tensorferry_protocol::ErrorKind::InvalidInput.error(message)
+}
+
+/// `"a", "b" and "c"`, cut short where there are many.
+fn quoted_list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    const SHOWN: usize = 8;
+    let mut names: Vec<_> = names.into_iter().map(|name| format!("{name:?}")).collect();
+    if names.len() > SHOWN + 1 {
+        let more = names.len() - SHOWN;
+        names.splice(SHOWN.., [format!("{more} more")]);
+    }
+    match names.pop() {
+        None => "none".into(),
+        Some(last) if names.is_empty() => last,
+        Some(last) => format!("{} and {last}", names.join(", ")),
+    }
+}

@@ -1,0 +1,175 @@
+//! A deployment once it has been read, checked and placed.
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use tensorferry_protocol::{ActorKind, Placement, RdmaSettings};
+
+use crate::{Link, Result, invalid, quoted_list};
+
+pub type Labels = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Deployment {
+    pub cluster: Cluster,
+    pub nodes: Vec<Node>,
+    /// Placed, and expanded by `count`, in the order of the file.
+    pub actors: Vec<Actor>,
+    /// The rules as written. [`Deployment::link`] applies them.
+    pub links: Vec<Link>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cluster {
+    pub name: String,
+    pub placement: Placement,
+    pub replicas: u32,
+    /// Where the controller keeps its journal.
+    pub state_dir: Option<PathBuf>,
+    /// Syncs the journal before each reply, to survive a power cut.
+    pub sync: bool,
+    pub token_file: Option<PathBuf>,
+    /// Lets a node listen beyond loopback with no token.
+    pub insecure: bool,
+    /// How long a client may be silent before the controller closes its session.
+    pub session_timeout: Option<Duration>,
+    /// Where `up` keeps each node's files, on every host.
+    pub run_dir: Option<PathBuf>,
+}
+
+impl Default for Cluster {
+    fn default() -> Self {
+        Self {
+            name: "tensorferry".into(),
+            placement: Placement::default(),
+            replicas: 1,
+            state_dir: None,
+            sync: false,
+            token_file: None,
+            insecure: false,
+            session_timeout: None,
+            run_dir: None,
+        }
+    }
+}
+
+/// A process that hosts actors.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: String,
+    /// The `host:port` that others dial.
+    pub address: String,
+    /// The `host:port` that the node binds.
+    pub listen: String,
+    /// The `host:port` that serves metrics, probes and the page.
+    pub http: Option<String>,
+    pub labels: Labels,
+    pub rdma: RdmaSettings,
+    /// The node's own settings, with the gaps filled from the cluster's.
+    pub ssh: Ssh,
+}
+
+/// How `up` reaches a node's host. What is unset is left to ssh's own configuration.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Ssh {
+    /// The host of the node's address, if unset.
+    pub host: Option<String>,
+    pub user: Option<String>,
+    pub port: Option<u16>,
+    pub identity_file: Option<PathBuf>,
+    pub config_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Actor {
+    /// Unique in the deployment, such as `store-0`.
+    pub name: String,
+    /// The name of the entry that it came from, such as `store`.
+    pub group: String,
+    pub kind: ActorKind,
+    /// Where it was placed.
+    pub node: String,
+    /// Where the file asked for it to be.
+    pub affinity: Affinity,
+    /// The size of a storage unit's arena, and 0 for other kinds.
+    pub memory_bytes: u64,
+    /// Commits the whole arena at the start.
+    pub prefault: bool,
+    /// The actor's own settings, with the gaps filled from its node's.
+    pub rdma: RdmaSettings,
+}
+
+/// Which nodes an actor may run on. The default allows all.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Affinity {
+    pub node: Option<String>,
+    pub labels: Labels,
+    /// Any node will do if none matches.
+    pub soft: bool,
+}
+
+impl Affinity {
+    pub fn allows(&self, node: &Node) -> bool {
+        self.node.as_ref().is_none_or(|name| *name == node.name)
+            && self.labels.iter().all(|(key, value)| node.labels.get(key) == Some(value))
+    }
+}
+
+impl Deployment {
+    /// A whole cluster on one node named `local`, whose `units` share `memory_bytes`.
+    pub fn single_node(listen: &str, memory_bytes: u64, units: usize) -> Result<Self> {
+        let listen = crate::parse_address(listen)?;
+        if units == 0 {
+            return Err(invalid("a cluster needs at least one storage unit"));
+        }
+        tensorferry_protocol::limits::ACTORS.check(units.saturating_add(3))?;
+        let each = crate::read::check_memory(memory_bytes / units as u64)?;
+        let node =
+            Node { name: "local".into(), address: listen.clone(), listen, ..Node::default() };
+        let actor = |group: &str, kind| Actor {
+            name: group.into(),
+            group: group.into(),
+            kind,
+            node: node.name.clone(),
+            affinity: Affinity::default(),
+            memory_bytes: 0,
+            prefault: false,
+            rdma: RdmaSettings::default(),
+        };
+        let mut actors = vec![actor("controller", ActorKind::Controller)];
+        actors.extend((0..units).map(|index| Actor {
+            name: format!("store-{index}"),
+            memory_bytes: each,
+            ..actor("store", ActorKind::Storage)
+        }));
+        actors.extend([actor("writer", ActorKind::Writer), actor("reader", ActorKind::Reader)]);
+        let cluster = Cluster { name: "local".into(), ..Cluster::default() };
+        Ok(Self { cluster, nodes: vec![node], actors, links: Vec::new() })
+    }
+
+    pub fn node(&self, name: &str) -> Result<&Node> {
+        self.nodes.iter().find(|node| node.name == name).ok_or_else(|| {
+            invalid(format!("there is no node {name:?}; {}", known_nodes(&self.nodes)))
+        })
+    }
+
+    /// The node that clients dial.
+    pub fn controller_node(&self) -> &Node {
+        let controller = self.actors.iter().find(|actor| actor.kind == ActorKind::Controller);
+        let controller = controller.expect("a checked deployment has a controller");
+        self.node(&controller.node).expect("every actor is on a node of its deployment")
+    }
+
+    /// The actors placed on the node of this name.
+    pub fn actors_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Actor> + Clone {
+        self.actors.iter().filter(move |actor| actor.node == node)
+    }
+
+    pub fn actors_of(&self, kind: ActorKind) -> impl Iterator<Item = &Actor> + Clone {
+        self.actors.iter().filter(move |actor| actor.kind == kind)
+    }
+}
+
+pub(crate) fn known_nodes(nodes: &[Node]) -> String {
+    let lead = if nodes.len() == 1 { "the only node is" } else { "the nodes are" };
+    format!("{lead} {}", quoted_list(nodes.iter().map(|node| &*node.name)))
+}

@@ -1,0 +1,274 @@
+//! The keys of the file, and what must hold between its entries.
+
+use std::{
+    collections::{HashMap, HashSet},
+    env,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use tensorferry_protocol::{ActorKind, LinkSettings, RdmaSettings, limits};
+
+use crate::{
+    Actor, Affinity, Cluster, DEFAULT_PORT, Deployment, FORMAT, Link, Node, Result, Ssh, address,
+    entry::{self, Entry, Table},
+    format_size, host_and_port, invalid, parse_duration, parse_size,
+    placement::{self, Group},
+    quoted_list,
+};
+
+const TOP_KEYS: &[&str] = &["format", "cluster", "node", "actor", "link"];
+const CLUSTER_KEYS: &[&str] = &[
+    "name",
+    "placement",
+    "replicas",
+    "state_dir",
+    "sync",
+    "token_file",
+    "insecure",
+    "session_timeout",
+    "run_dir",
+    "ssh",
+];
+const NODE_KEYS: &[&str] = &["name", "address", "listen", "http", "labels", "rdma", "ssh"];
+const ACTOR_KEYS: &[&str] =
+    &["name", "kind", "node", "labels", "affinity", "count", "memory", "prefault", "rdma"];
+const LINK_KEYS: &[&str] = &["from", "to", "transport", "rdma"];
+const RDMA_KEYS: &[&str] = &["device", "port", "gid_index", "mtu"];
+const SSH_KEYS: &[&str] = &["host", "user", "port", "identity_file", "config_file"];
+
+pub(crate) fn deployment(table: Table, folder: &Path) -> Result<Deployment> {
+    check_format(&table)?;
+    let mut top = Entry::new(String::new(), table, TOP_KEYS)?;
+    let mut cluster_entry = top.table("cluster", CLUSTER_KEYS)?;
+    let cluster = cluster(&cluster_entry, folder)?;
+    let shared_ssh = ssh(&mut cluster_entry, &Ssh::default(), folder)?;
+
+    let nodes = top.list("node", NODE_KEYS, limits::NODES)?.into_iter();
+    let nodes: Vec<_> =
+        nodes.map(|entry| node(entry, &shared_ssh, folder)).collect::<Result<_>>()?;
+    let groups = top.list("actor", ACTOR_KEYS, limits::ACTORS)?.into_iter();
+    let groups: Vec<_> = groups.map(group).collect::<Result<_>>()?;
+    let links = top.list("link", LINK_KEYS, limits::LINK_RULES)?.into_iter();
+    let links = links.map(link).collect::<Result<_>>()?;
+
+    check_nodes(&nodes)?;
+    let actors = placement::place(&groups, &nodes)?;
+    let deployment = Deployment { cluster, nodes, actors, links };
+    check_actors(&deployment)?;
+    deployment.check_links()?;
+    Ok(deployment)
+}
+
+/// Comes first, since a newer format may well have keys that this one lacks.
+fn check_format(table: &Table) -> Result<()> {
+    let version = table.iter().filter(|(key, _)| entry::normal_key(key) == "format");
+    let version = version.map(|(key, value)| (key.clone(), value.clone())).collect();
+    match Entry::new(String::new(), version, TOP_KEYS)?.number("format", 1, u32::MAX)? {
+        None | Some(FORMAT) => Ok(()),
+        Some(newer) => Err(invalid(format!(
+            "the file is in format {newer}, but this release reads format {FORMAT}; upgrade \
+             tensorferry"
+        ))),
+    }
+}
+
+fn cluster(entry: &Entry, folder: &Path) -> Result<Cluster> {
+    let default = Cluster::default();
+    let cluster = Cluster {
+        name: entry.name("name")?.unwrap_or(default.name),
+        placement: entry.word("placement")?.unwrap_or(default.placement),
+        replicas: entry.number("replicas", 1, u8::MAX.into())?.unwrap_or(default.replicas),
+        state_dir: path(entry, "state_dir", folder)?,
+        sync: entry.flag("sync")?,
+        token_file: path(entry, "token_file", folder)?,
+        insecure: entry.flag("insecure")?,
+        session_timeout: entry.get("session_timeout", session_timeout)?,
+        run_dir: path(entry, "run_dir", folder)?,
+    };
+    if cluster.sync && cluster.state_dir.is_none() {
+        return Err(entry.error("sync is about the journal; set state_dir too, or remove sync"));
+    }
+    Ok(cluster)
+}
+
+fn session_timeout(text: &str) -> Result<Duration> {
+    let least = 2 * limits::HEARTBEAT_INTERVAL;
+    match parse_duration(text)? {
+        timeout if timeout >= least => Ok(timeout),
+        _ => Err(invalid(format!("{text:?} would close healthy clients; give at least {least:?}"))),
+    }
+}
+
+fn node(mut entry: Entry, shared_ssh: &Ssh, folder: &Path) -> Result<Node> {
+    let name = entry.name("name")?.ok_or_else(|| entry.error("give it a name"))?;
+    let address = entry.get("address", advertised)?;
+    let address = address.unwrap_or_else(|| format!("127.0.0.1:{DEFAULT_PORT}"));
+    let port = host_and_port(&address).1;
+    let listen = entry.get("listen", |text| address::parse_with_default(text, port))?;
+    let listen = listen.unwrap_or_else(|| address.clone());
+    let http = entry.get("http", |text| address::parse_with_default(text, DEFAULT_PORT + 1))?;
+    if http.as_ref() == Some(&listen) {
+        return Err(entry.error(format!("it already listens on {listen}; give http another port")));
+    }
+    let (labels, rdma) = (entry.labels()?, rdma(&mut entry)?);
+    Ok(Node {
+        name,
+        address,
+        listen,
+        http,
+        labels,
+        rdma,
+        ssh: ssh(&mut entry, shared_ssh, folder)?,
+    })
+}
+
+fn advertised(text: &str) -> Result<String> {
+    let address = crate::parse_address(text)?;
+    if address::is_wildcard(&address) {
+        let fix = "put it in listen, and give here the address at which others reach this node";
+        Err(invalid(format!("nobody can dial {address}; {fix}")))
+    } else if host_and_port(&address).1 == 0 {
+        Err(invalid(format!("nobody can dial port 0; choose a port, such as {DEFAULT_PORT}")))
+    } else {
+        Ok(address)
+    }
+}
+
+fn group(mut entry: Entry) -> Result<Group> {
+    let kind: ActorKind = entry
+        .word("kind")?
+        .ok_or_else(|| entry.error("give it a kind: one of controller, storage, writer, reader"))?;
+    let memory_bytes = entry.get("memory", |text| check_memory(parse_size(text)?))?;
+    if kind == ActorKind::Storage && memory_bytes.is_none() {
+        return Err(entry.error("give the size of each unit, like memory = \"1GiB\""));
+    }
+    let for_units = ["memory", "prefault"].into_iter().find(|key| entry.has(key));
+    if let Some(key) = for_units.filter(|_| kind != ActorKind::Storage) {
+        return Err(entry.error(format!("{key} is for storage units, not a {kind}; remove it")));
+    }
+    let soft = entry.get("affinity", |text| match &*text.to_lowercase() {
+        "hard" => Ok(false),
+        "soft" => Ok(true),
+        _ => Err(invalid(format!("{text:?} is not an affinity; use hard or soft"))),
+    })?;
+    let name = entry.name("name")?.unwrap_or_else(|| kind.name().into());
+    let (node, labels) = (entry.name("node")?, entry.labels()?);
+    let model = Actor {
+        group: name.clone(),
+        name,
+        kind,
+        node: String::new(),
+        affinity: Affinity { node, labels, soft: soft.unwrap_or(false) },
+        memory_bytes: memory_bytes.unwrap_or(0),
+        prefault: entry.flag("prefault")?,
+        rdma: rdma(&mut entry)?,
+    };
+    Ok(Group { model, count: entry.number("count", 1, limits::ACTORS.most)?.unwrap_or(1) })
+}
+
+pub(crate) fn check_memory(bytes: u64) -> Result<u64> {
+    let (least, most) = (limits::UNIT_BYTES.start(), limits::UNIT_BYTES.end());
+    if limits::UNIT_BYTES.contains(&bytes) {
+        return Ok(bytes);
+    }
+    let [asked, least, most] = [bytes, *least, *most].map(format_size);
+    Err(invalid(format!("a unit holds {least} to {most}, not {asked}; give a size like 1GiB")))
+}
+
+fn link(mut entry: Entry) -> Result<Link> {
+    let end = |key| Ok::<_, crate::Error>(entry.name(key)?.filter(|word| word != "*"));
+    let (from, to) = (end("from")?, end("to")?);
+    let transport = entry.word("transport")?.unwrap_or_default();
+    Ok(Link { from, to, settings: LinkSettings { transport, rdma: rdma(&mut entry)? } })
+}
+
+fn rdma(parent: &mut Entry) -> Result<RdmaSettings> {
+    let entry = parent.table("rdma", RDMA_KEYS)?;
+    let mtu = entry.get("mtu", |text| match text.parse() {
+        Ok(mtu @ (256 | 512 | 1024 | 2048 | 4096)) => Ok(mtu),
+        _ => Err(invalid(format!("{text:?} is not an RDMA MTU; use 256, 512, 1024, 2048 or 4096"))),
+    })?;
+    Ok(RdmaSettings {
+        device: entry.name("device")?,
+        port: entry.number("port", 1, u8::MAX)?,
+        gid_index: entry.number("gid_index", 0, u8::MAX)?,
+        mtu,
+    })
+}
+
+fn ssh(parent: &mut Entry, shared: &Ssh, folder: &Path) -> Result<Ssh> {
+    let entry = parent.table("ssh", SSH_KEYS)?;
+    let shared = shared.clone();
+    Ok(Ssh {
+        host: entry.get("host", ssh_word)?.or(shared.host),
+        user: entry.get("user", ssh_word)?.or(shared.user),
+        port: entry.number("port", 1, u16::MAX)?.or(shared.port),
+        identity_file: path(&entry, "identity_file", folder)?.or(shared.identity_file),
+        config_file: path(&entry, "config_file", folder)?.or(shared.config_file),
+    })
+}
+
+/// ssh puts the host and user into shell commands, such as a `ProxyCommand`, unquoted.
+fn ssh_word(text: &str) -> Result<String> {
+    let is_plain = |letter: char| letter.is_alphanumeric() || "-._@:".contains(letter);
+    if text.starts_with('-') || !text.chars().all(is_plain) {
+        return Err(invalid(format!("{text:?} is no name for ssh; use letters, digits and -._@:")));
+    }
+    entry::name(text)
+}
+
+fn path(entry: &Entry, key: &str, folder: &Path) -> Result<Option<PathBuf>> {
+    entry.get(key, |text| {
+        let text = entry::name(text)?;
+        let path = match (text.strip_prefix("~/"), env::home_dir()) {
+            (Some(rest), Some(home)) => home.join(rest),
+            _ => folder.join(text),
+        };
+        Ok(path.components().collect())
+    })
+}
+
+fn check_nodes(nodes: &[Node]) -> Result<()> {
+    if nodes.is_empty() {
+        return Err(invalid("there are no nodes; add a [[node]] with a name and an address"));
+    }
+    let mut names = HashSet::new();
+    let mut addresses = HashMap::new();
+    for Node { name, address, .. } in nodes {
+        if !names.insert(name) {
+            return Err(invalid(format!("two nodes are named {name:?}; rename one")));
+        }
+        if let Some(first) = addresses.insert(address, name) {
+            return Err(invalid(format!(
+                "nodes {first:?} and {name:?} both have the address {address}; give one another \
+                 host or port"
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn check_actors(deployment: &Deployment) -> Result<()> {
+    let controllers = deployment.actors_of(ActorKind::Controller).map(|actor| &*actor.name);
+    match controllers.clone().count() {
+        0 => {
+            return Err(invalid("there is no controller; add an actor with kind = \"controller\""));
+        }
+        1 => {}
+        _ => {
+            let names = quoted_list(controllers);
+            return Err(invalid(format!("actors {names} are controllers; keep exactly one")));
+        }
+    }
+    let units = deployment.actors_of(ActorKind::Storage);
+    let holders = units.map(|unit| &unit.node).collect::<HashSet<_>>().len();
+    let replicas = deployment.cluster.replicas;
+    if replicas > 1 && holders < replicas as usize {
+        return Err(invalid(format!(
+            "cluster: replicas = {replicas} needs storage units on {replicas} nodes, but they are \
+             on {holders}; place units on more nodes, or lower replicas"
+        )));
+    }
+    Ok(())
+}

@@ -1,0 +1,79 @@
+//! A deployment as a file again, for hosts that have neither its file nor its environment.
+
+use serde_json::{Value, json};
+use tensorferry_protocol::{ActorKind, RdmaSettings};
+
+use crate::{Actor, Deployment, FORMAT, Link, Node};
+
+impl Deployment {
+    /// A JSON deployment file that gives the same nodes, actors and links. It leaves out `ssh`
+    /// and `run_dir`, which only `up` reads.
+    pub fn to_json(&self) -> String {
+        let cluster = &self.cluster;
+        let groups = self.actors.chunk_by(|one, other| one.group == other.group);
+        let mut file = json!({
+            "format": FORMAT,
+            "cluster": {
+                "name": cluster.name,
+                "placement": cluster.placement,
+                "replicas": cluster.replicas,
+                "state_dir": cluster.state_dir.as_ref().map(|path| path.to_string_lossy()),
+                "sync": cluster.sync,
+                "token_file": cluster.token_file.as_ref().map(|path| path.to_string_lossy()),
+                "insecure": cluster.insecure,
+                "session_timeout": cluster.session_timeout.map(|timeout| format!("{timeout:?}")),
+            },
+            "node": self.nodes.iter().map(node).collect::<Value>(),
+            "actor": groups.map(group).collect::<Value>(),
+            "link": self.links.iter().map(link).collect::<Value>(),
+        });
+        drop_unset(&mut file);
+        format!("{file:#}\n")
+    }
+}
+
+fn node(node: &Node) -> Value {
+    let Node { name, address, listen, http, labels, rdma, ssh: _ } = node;
+    json!({
+        "name": name, "address": address, "listen": listen, "http": http, "labels": labels,
+        "rdma": rdma,
+    })
+}
+
+fn group(members: &[Actor]) -> Value {
+    let first = &members[0];
+    let is_unit = first.kind == ActorKind::Storage;
+    // Where members differ, the setting came from their nodes, and will again.
+    let rdma = members.iter().fold(first.rdma.clone(), |shared, Actor { rdma, .. }| RdmaSettings {
+        device: shared.device.filter(|device| rdma.device.as_ref() == Some(device)),
+        port: shared.port.filter(|&port| rdma.port == Some(port)),
+        gid_index: shared.gid_index.filter(|&index| rdma.gid_index == Some(index)),
+        mtu: shared.mtu.filter(|&mtu| rdma.mtu == Some(mtu)),
+    });
+    json!({
+        "name": first.group,
+        "kind": first.kind,
+        "count": members.len(),
+        "node": first.affinity.node,
+        "labels": first.affinity.labels,
+        "affinity": first.affinity.soft.then_some("soft"),
+        "memory": is_unit.then_some(first.memory_bytes),
+        "prefault": is_unit.then_some(first.prefault),
+        "rdma": rdma,
+    })
+}
+
+fn link(Link { from, to, settings }: &Link) -> Value {
+    json!({ "from": from, "to": to, "transport": settings.transport, "rdma": settings.rdma })
+}
+
+fn drop_unset(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_unset),
+        Value::Object(members) => members.retain(|_, member| {
+            drop_unset(member);
+            !member.is_null() && *member != json!({})
+        }),
+        _ => {}
+    }
+}
