@@ -1,0 +1,63 @@
+"""Each operation is written once, and becomes a blocking method and an async one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+
+from . import _asyncio
+
+if TYPE_CHECKING:
+    from . import _native
+    from ._node import Node
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+DEFAULT_PARTITION = "default"
+
+Pending = tuple["_native.Call", Callable[[Any], T]]
+"""A call that has not run yet, and what makes a result of its reply."""
+
+
+@dataclass(slots=True)
+class Connection:
+    """What the blocking and the async face of one client share."""
+
+    native: _native.Client
+    address: str
+    token: str | None
+    allow_pickle: bool
+    node: Node | None = None
+
+
+class Connected:
+    _connection: Connection
+
+
+def unchanged(reply: T) -> T:
+    return reply
+
+
+def blocking(
+    operation: Callable[Concatenate[Connection, P], Pending[T]],
+) -> Callable[Concatenate[Connected, P], T]:
+    @functools.wraps(operation)
+    def method(self: Connected, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        call, finish = operation(self._connection, *args, **kwargs)
+        return finish(call.wait())
+
+    return method
+
+
+def awaitable(
+    operation: Callable[Concatenate[Connection, P], Pending[T]],
+) -> Callable[Concatenate[Connected, P], Coroutine[Any, Any, T]]:
+    @functools.wraps(operation)
+    async def method(self: Connected, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        call, finish = operation(self._connection, *args, **kwargs)
+        return finish(await _asyncio.run(call))
+
+    return method

@@ -1,0 +1,28 @@
+"""Operations on the cluster as a whole."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from ._calls import Connection, Pending, unchanged
+
+
+def save_checkpoint(
+    self: Connection, path: str | os.PathLike[str], metadata: Mapping[str, Any] | None = None
+) -> Pending[None]:
+    """Saves rows, tags and tasks to a folder that every node can reach, with JSON `metadata`."""
+    text = json.dumps(dict(metadata or {}))
+    return self.native.save_checkpoint(os.path.abspath(path), text), unchanged
+
+
+def load_checkpoint(self: Connection, path: str | os.PathLike[str]) -> Pending[dict[str, Any]]:
+    """Replaces the cluster's contents with a checkpoint, and returns its metadata."""
+    return self.native.load_checkpoint(os.path.abspath(path)), json.loads
+
+
+def status(self: Connection) -> Pending[dict[str, Any]]:
+    """The actors, their links and their counters, as `tensorferry status --json` gives them."""
+    return self.native.status(), json.loads

@@ -1,0 +1,97 @@
+"""Finds a cluster, or starts one."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import sys
+
+from . import _native, _objects
+from ._calls import Connection
+from ._client import AsyncClient, Client
+from ._node import Node
+from ._results import Rows, Run
+
+
+def connect(
+    address: str | None = None,
+    *,
+    token: str | None = None,
+    transport: str | None = None,
+    timeout: float | None = None,
+    allow_pickle: bool = True,
+) -> Client:
+    """Connects to the cluster whose controller is at `address`.
+
+    Without one it uses `TENSORFERRY_ADDRESS`. Without that, a process that is connected to Ray uses
+    its job's cluster (see `tensorferry.ray.start`), and any other starts a local one (see `start`).
+
+    `token` and `transport` default to `TENSORFERRY_TOKEN` and `TENSORFERRY_TRANSPORT`. `timeout` is
+    the deadline of each call, 120 seconds by default. With `allow_pickle=False` the client reads
+    only tensors, strings, numbers and built-in containers of them, and never imports or runs code
+    that a value names.
+    """
+    address = address or os.environ.get("TENSORFERRY_ADDRESS")
+    if not address and "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        from . import ray
+
+        cluster = ray.start()
+        address, token = cluster.address, cluster.token
+    if not address:
+        return start(token=token, transport=transport, timeout=timeout, allow_pickle=allow_pickle)
+    token = token or os.environ.get("TENSORFERRY_TOKEN")
+    hooks = (Rows, Run, _objects.encode_cell, _objects.encode_tag, _objects.Decoder(allow_pickle))
+    native = _native.connect(address, token, transport, timeout, hooks).wait()
+    return Client(Connection(native, address, token, allow_pickle))
+
+
+async def connect_async(
+    address: str | None = None,
+    *,
+    token: str | None = None,
+    transport: str | None = None,
+    timeout: float | None = None,
+    allow_pickle: bool = True,
+) -> AsyncClient:
+    """`connect`, without blocking the event loop."""
+    client = await asyncio.to_thread(
+        connect,
+        address,
+        token=token,
+        transport=transport,
+        timeout=timeout,
+        allow_pickle=allow_pickle,
+    )
+    return client.aio
+
+
+def start(
+    *,
+    memory: int | str | None = None,
+    units: int = 1,
+    listen: str = "127.0.0.1:0",
+    http: str | None = None,
+    token: str | None = None,
+    transport: str | None = None,
+    timeout: float | None = None,
+    allow_pickle: bool = True,
+) -> Client:
+    """Starts a cluster in this process and connects to it. Closing the client stops it.
+
+    Other processes connect to the client's `address`. See `Node.serve` and `connect` for the
+    arguments.
+    """
+    node = Node.serve(memory=memory, units=units, listen=listen, token=token, http=http)
+    try:
+        client = connect(
+            node.address,
+            token=token,
+            transport=transport,
+            timeout=timeout,
+            allow_pickle=allow_pickle,
+        )
+    except BaseException:
+        node.close()
+        raise
+    client._connection.node = node
+    return client

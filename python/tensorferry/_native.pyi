@@ -1,0 +1,146 @@
+"""The extension module. It is private, and trusts the addresses that it is given."""
+
+import builtins
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+from ._objects import Decoder
+from ._results import Rows, Run
+
+__version__: str
+
+# Its owner, address, dtype and shape, and whether it is a numpy array.
+Memory: TypeAlias = tuple[object, int, str, Sequence[int], bool]
+# An encoding, and the pieces of the cell.
+Blob: TypeAlias = tuple[str, Sequence[bytes | Memory]]
+Source: TypeAlias = (
+    tuple[Literal["dense"], Memory]
+    # The ragged axis of the values, then the rows' offsets on it and, if there are gaps, lengths.
+    | tuple[Literal["jagged"], Memory, int, Sequence[int], Sequence[int] | None]
+    # Cells back to back, and the shape of each.
+    | tuple[Literal["packed"], Memory, Sequence[Sequence[int]]]
+    | tuple[Literal["cells"], Sequence[Any]]
+)
+_Names: TypeAlias = Sequence[str] | None
+_Ids: TypeAlias = Sequence[int] | None
+# Partition, keys, ids, fields, skip_absent_fields, skip_missing, with_tags.
+_Wanted: TypeAlias = tuple[str, _Names, _Ids, _Names, bool, bool, bool]
+# The result types, the encoders of a cell and of a tag, and the decoder of tags.
+_Hooks: TypeAlias = tuple[
+    type[Rows], type[Run], Callable[[Any], Memory | Blob], Callable[[Any], Any], Decoder
+]
+
+class Bell:
+    """A descriptor that becomes readable when a call that was polled with it can go on."""
+
+    def fileno(self) -> int: ...
+    def rung(self) -> list[int]: ...
+
+class Call:
+    """A request. It runs only while it is waited for or polled."""
+
+    def wait(self) -> Any: ...
+    def poll(self, bell: Bell, ticket: int) -> bool: ...
+    def cancel(self) -> None: ...
+
+class Buffer:
+    @property
+    def __array_interface__(self) -> dict[str, Any]: ...
+
+class Column:
+    def common(self) -> tuple[int, str, list[int], bool] | None:
+        """Rows, dtype, shape (-1 where it varies) and numpy or not, if the cells share these."""
+
+    def joined(self, axis: int) -> Buffer:
+        """The cells, concatenated along an axis."""
+
+    def offsets(self, axis: int) -> Buffer:
+        """Where each cell starts on that axis and where the last ends, as int64."""
+
+    def cells(self, decoder: Decoder) -> list[Any]: ...
+
+class Client:
+    def put(
+        self,
+        partition: str,
+        keys: _Names,
+        ids: _Ids,
+        sources: Sequence[tuple[str, Source]],
+        tags: Sequence[Mapping[str, Any]] | None,
+        if_absent: bool,
+        describe: bool,
+    ) -> Call: ...
+    def get(self, wanted: _Wanted, view: bool) -> Call: ...
+    def get_into(
+        self,
+        partition: str,
+        keys: _Names,
+        ids: _Ids,
+        targets: Sequence[tuple[str, Memory]],
+        with_tags: bool,
+    ) -> Call: ...
+    def describe(self, wanted: _Wanted) -> Call: ...
+    def reserve(self, partition: str, count: int) -> Call: ...
+    def clear(self, partition: str, keys: _Names, ids: _Ids, fields: _Names) -> Call: ...
+    def clear_partition(self, partition: str) -> Call: ...
+    def put_from(
+        self,
+        partition: str,
+        keys: Sequence[str],
+        field: str,
+        addresses: Sequence[int],
+        sizes: Sequence[int],
+        if_absent: bool,
+    ) -> Call: ...
+    def get_into_addresses(
+        self,
+        partition: str,
+        keys: Sequence[str],
+        field: str,
+        addresses: Sequence[int],
+        sizes: Sequence[int],
+    ) -> Call: ...
+    def register_buffer(self, address: int, size: int) -> None: ...
+    def unregister_buffer(self, address: int) -> None: ...
+    def list(self, partition: str) -> Call: ...
+    def partitions(self) -> Call: ...
+    def take(
+        self,
+        partition: str,
+        task: str,
+        fields: Sequence[str],
+        count: int,
+        timeout: float | None,
+        lease: bool,
+        read: bool,
+    ) -> Call: ...
+    def ready(self, partition: str, task: str, fields: Sequence[str], with_tags: bool) -> Call: ...
+    def claim(
+        self, partition: str, task: str, ids: Sequence[int], version: int, state: bytes
+    ) -> Call: ...
+    def progress(self, partition: str, task: str | None, fields: Sequence[str]) -> Call: ...
+    def reset(self, partition: str, task: str | None) -> Call: ...
+    def save_checkpoint(self, path: str, metadata: str) -> Call: ...
+    def load_checkpoint(self, path: str) -> Call: ...
+    def status(self) -> Call: ...
+    def close(self) -> None: ...
+
+class Node:
+    address: str
+    http_address: str | None
+    @staticmethod
+    def serve(
+        memory: str | None, units: int, listen: str, token: str | None, http: str | None
+    ) -> Node: ...
+    @staticmethod
+    def join(
+        address: str, memory: str | None, units: int, listen: str, token: str | None
+    ) -> Node: ...
+    @staticmethod
+    def from_file(path: str, name: str, token: str | None) -> Node: ...
+    def close(self) -> None: ...
+
+def connect(
+    address: str, token: str | None, transport: str | None, timeout: float | None, hooks: _Hooks
+) -> Call: ...
+def run_command(python: str, arguments: builtins.list[str]) -> int: ...

@@ -1,0 +1,52 @@
+"""What calls return."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from tensordict import TensorDict
+
+
+class Run(NamedTuple):
+    """Consecutive rows whose cells in one field have the same type and shape."""
+
+    rows: int
+    dtype: str | None
+    """Such as `"float32"`. None for strings, bytes and other objects."""
+    shape: tuple[int, ...]
+    """Of one cell. For what is not a tensor, its length in bytes."""
+    cell_bytes: int
+
+
+@dataclass(slots=True)
+class Rows:
+    """Rows without their payload. What a call was not asked for is empty."""
+
+    ids: list[int]
+    keys: list[str | None]
+    tags: list[dict[str, Any]]
+    fields: dict[str, list[Run]]
+    skipped: list[int]
+    """Positions in the request that `if_absent` left alone or `skip_missing` left out."""
+    lease: int | None = None
+    """Set by a take with `lease=True`."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+class Batch(dict[str, Any]):
+    """Columns by field name. Each is a tensor whose first axis is the rows, or a list.
+
+    `rows` says which rows these are, so `len(batch.rows)` is their number.
+    """
+
+    rows: Rows
+
+    def to_tensordict(self) -> TensorDict:
+        """The same columns as a TensorDict, without a copy. Lists become `NonTensorStack`s."""
+        from ._tensordict import from_columns
+
+        return from_columns(self, len(self.rows))

@@ -1,0 +1,233 @@
+"""Operations that write, read and remove rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from . import _arrays, _columns
+from ._calls import DEFAULT_PARTITION, Connection, Pending, unchanged
+from ._objects import Decoder
+from ._results import Batch, Rows
+from .errors import InvalidInputError
+
+if TYPE_CHECKING:
+    from ._native import Column, Source
+
+
+def put(
+    self: Connection,
+    fields: Mapping[str, Any] | None = None,
+    *,
+    keys: Sequence[str] | None = None,
+    ids: Sequence[int] | None = None,
+    tags: Sequence[Mapping[str, Any]] | None = None,
+    partition: str = DEFAULT_PARTITION,
+    if_absent: bool = False,
+    describe: bool = False,
+) -> Pending[Rows]:
+    """Writes fields, tags or both to some rows, and makes all of it visible at once.
+
+    `fields` is a dict or TensorDict of columns. A column is an array or tensor whose first axis is
+    the rows, a nested tensor, or a list with any value for each row. Its memory is read in place:
+    leave it unchanged until the call returns.
+
+    `keys` names rows, and makes those that are absent. `ids` names rows that exist or are
+    reserved. With neither, the rows are new. `tags` has a dict for each row, merged into the row's
+    own. `if_absent` leaves alone the rows that already hold something, and lists their positions
+    in `skipped`. `describe` also returns the rows' keys, stored tags and common fields.
+    """
+    sources = [] if fields is None else _columns.sources(fields)
+    return self.native.put(partition, keys, ids, sources, tags, if_absent, describe), unchanged
+
+
+def put_row(
+    self: Connection,
+    key: str | int | None,
+    fields: Mapping[str, Any] | None = None,
+    *,
+    tags: Mapping[str, Any] | None = None,
+    partition: str = DEFAULT_PARTITION,
+    if_absent: bool = False,
+    describe: bool = False,
+) -> Pending[Rows]:
+    """Like `put` for one row: a key, an id, or None for a new row. Each field is one value."""
+    keys, ids = _one_row(key)
+    values = () if fields is None else fields.items()
+    sources: list[tuple[str, Source]] = [(name, ("cells", (value,))) for name, value in values]
+    row_tags = None if tags is None else (tags,)
+    return self.native.put(partition, keys, ids, sources, row_tags, if_absent, describe), unchanged
+
+
+def _one_row(key: str | int | None) -> tuple[tuple[str] | None, tuple[int] | None]:
+    if isinstance(key, str):
+        return (key,), None
+    return None, None if key is None else (key,)
+
+
+def get(
+    self: Connection,
+    keys: Sequence[str] | None = None,
+    fields: Sequence[str] | None = None,
+    *,
+    ids: Sequence[int] | None = None,
+    partition: str = DEFAULT_PARTITION,
+    skip_missing: bool = False,
+    skip_absent_fields: bool = False,
+    with_tags: bool = False,
+    layout: _columns.Layout = "stacked",
+    ragged_axes: Mapping[str, int] | None = None,
+    arrays: _arrays.Library | None = None,
+    view: bool = False,
+    out: Mapping[str, Any] | None = None,
+) -> Pending[Batch]:
+    """Reads rows by `keys` or `ids`, in the order given, into private and writable memory.
+
+    `fields` defaults to all that every row has. A missing row or field is an error, unless
+    `skip_missing` leaves the row out or `skip_absent_fields` the field. `with_tags` fills
+    `rows.keys` and `rows.tags`.
+
+    With `layout="stacked"`, cells of one shape become one tensor, and torch cells that differ on
+    one axis a jagged nested tensor. `"jagged"` nests torch cells even when they are equal, on the
+    axis of the cell that `ragged_axes` gives for the field, by default 0. `"list"` gives a value
+    for each row, as do all columns that fit no tensor. Arrays and tensors come back as what was
+    put, unless `arrays` is `"torch"` or `"numpy"`.
+
+    `view` gives read-only numpy arrays over the store's shared memory. `out` maps fields to arrays
+    or tensors of the stored dtype and shape, which are filled and returned.
+    """
+    if out is not None:
+        if (
+            view
+            or skip_missing
+            or skip_absent_fields
+            or list(fields or out.keys()) != [*out.keys()]
+        ):
+            raise InvalidInputError(
+                "out= names the fields and fills every row; leave out fields, view and skip_*"
+            )
+        targets = [(name, _arrays.writable_memory_of(name, array)) for name, array in out.items()]
+        call = self.native.get_into(partition, keys, ids, targets, with_tags)
+        return call, lambda rows: _batch(rows, dict(out.items()))
+    finish = batch_maker(self, layout, ragged_axes, arrays or ("numpy" if view else None))
+    wanted = (partition, keys, ids, fields, skip_absent_fields, skip_missing, with_tags)
+    return self.native.get(wanted, view), finish
+
+
+def batch_maker(
+    connection: Connection,
+    layout: _columns.Layout,
+    ragged_axes: Mapping[str, int] | None,
+    arrays: _arrays.Library | None,
+) -> Callable[[tuple[Rows, list[tuple[str, Column]]]], Batch]:
+    if layout not in ("stacked", "jagged", "list"):
+        raise InvalidInputError(f"{layout!r} is not a layout; use stacked, jagged or list")
+    decoder, axes = _decoder(connection, arrays), ragged_axes or {}
+
+    def finish(reply: tuple[Rows, list[tuple[str, Column]]]) -> Batch:
+        rows, columns = reply
+        assemble = _columns.assemble
+        return _batch(
+            rows,
+            {name: assemble(cells, layout, axes.get(name), decoder) for name, cells in columns},
+        )
+
+    return finish
+
+
+def _decoder(connection: Connection, arrays: _arrays.Library | None) -> Decoder:
+    if arrays not in (None, "torch", "numpy"):
+        raise InvalidInputError(f'arrays is {arrays!r}; use "torch", "numpy" or None')
+    return Decoder(connection.allow_pickle, arrays)
+
+
+def _batch(rows: Rows, columns: dict[str, Any]) -> Batch:
+    batch = Batch(columns)
+    batch.rows = rows
+    return batch
+
+
+def get_row(
+    self: Connection,
+    key: str | int,
+    fields: Sequence[str] | None = None,
+    *,
+    partition: str = DEFAULT_PARTITION,
+    arrays: _arrays.Library | None = None,
+) -> Pending[dict[str, Any]]:
+    """Reads one row, by key or id, as a value for each field."""
+    keys, ids = _one_row(key)
+    decoder = _decoder(self, arrays)
+    call = self.native.get((partition, keys, ids, fields, False, False, False), False)
+    return call, lambda reply: {name: column.cells(decoder)[0] for name, column in reply[1]}
+
+
+def describe(
+    self: Connection,
+    keys: Sequence[str] | None = None,
+    fields: Sequence[str] | None = None,
+    *,
+    ids: Sequence[int] | None = None,
+    partition: str = DEFAULT_PARTITION,
+    skip_missing: bool = False,
+    skip_absent_fields: bool = False,
+) -> Pending[Rows]:
+    """Like `get`, but moves no payload: ids, keys, tags, and the fields' dtypes and shapes."""
+    wanted = (partition, keys, ids, fields, skip_absent_fields, skip_missing, True)
+    return self.native.describe(wanted), unchanged
+
+
+def reserve(self: Connection, count: int, *, partition: str = DEFAULT_PARTITION) -> Pending[range]:
+    """Makes `count` rows with no data, and returns their ids."""
+    return self.native.reserve(partition, count), lambda first: range(first, first + count)
+
+
+def clear(
+    self: Connection,
+    keys: Sequence[str] | None = None,
+    fields: Sequence[str] | None = None,
+    *,
+    ids: Sequence[int] | None = None,
+    partition: str = DEFAULT_PARTITION,
+) -> Pending[list[int]]:
+    """Removes rows, or only their `fields`. Returns the positions that named no row."""
+    return self.native.clear(partition, keys, ids, fields), unchanged
+
+
+def clear_partition(self: Connection, partition: str = DEFAULT_PARTITION) -> Pending[int]:
+    """Removes a partition with its rows and tasks. Returns the number of rows."""
+    return self.native.clear_partition(partition), unchanged
+
+
+def put_from(
+    self: Connection,
+    keys: Sequence[str],
+    addresses: Sequence[int],
+    sizes: Sequence[int],
+    *,
+    field: str = "value",
+    partition: str = DEFAULT_PARTITION,
+    if_absent: bool = False,
+) -> Pending[Rows]:
+    """Writes, for each key, `size` bytes at a raw `address` as one uint8 cell.
+
+    The memory must stay valid until the call ends. Nothing touches it after that, even if the call
+    failed or was cancelled.
+    """
+    return self.native.put_from(partition, keys, field, addresses, sizes, if_absent), unchanged
+
+
+def get_into(
+    self: Connection,
+    keys: Sequence[str],
+    addresses: Sequence[int],
+    sizes: Sequence[int],
+    *,
+    field: str = "value",
+    partition: str = DEFAULT_PARTITION,
+) -> Pending[list[int | None]]:
+    """Reads each key's cell to a raw `address` that has room for `size` bytes, as in `put_from`.
+
+    Returns each cell's size, or None for a missing one. A cell larger than its room is not read.
+    """
+    return self.native.get_into_addresses(partition, keys, field, addresses, sizes), unchanged
