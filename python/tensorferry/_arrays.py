@@ -33,7 +33,7 @@ _NUMPY_DTYPES = {
 _NUMPY_NAMES = {dtype: name for name, dtype in _NUMPY_DTYPES.items()}
 
 # What numpy lacks is carried as integers of the same width.
-_STAND_INS = {
+_STAND_INS: dict[str, np.dtype[Any]] = {
     "bfloat16": np.dtype("int16"),
     "complex32": np.dtype("int32"),
     "float8_e4m3fn": np.dtype("uint8"),
