@@ -9,6 +9,7 @@ mod form;
 mod ids;
 pub mod layout;
 pub mod limits;
+pub mod listing;
 pub mod session;
 mod settings;
 pub mod snapshot;

@@ -1,0 +1,45 @@
+//! Removes rows, fields and partitions.
+
+use tensorferry_protocol::{
+    Result,
+    controller::{Clear, ClearPartition, Cleared},
+};
+
+use super::{Attempt, Decides, check_fields, check_partition, check_selection};
+use crate::{Catalog, Record};
+
+impl Decides<Clear> for Catalog {
+    fn decide(&mut self, request: Clear, _: Attempt) -> Result<Option<Cleared>> {
+        let Clear { partition, rows, fields } = request;
+        check_partition(&partition)?;
+        check_selection(&rows)?;
+        check_fields(fields.as_deref().unwrap_or_default().iter())?;
+        let stored = self.state.partitions.get(&partition);
+        let (mut ids, mut absent) = (Vec::new(), Vec::new());
+        for position in 0..rows.count() {
+            match stored.and_then(|stored| stored.selected(&rows, position)) {
+                Some((id, _)) => ids.push(id),
+                None => absent.push(position as u32),
+            }
+        }
+        if !ids.is_empty() {
+            self.apply(match fields {
+                Some(fields) => Record::FieldsCleared { partition, ids, fields },
+                None => Record::RowsCleared { partition, ids },
+            });
+        }
+        Ok(Some(Cleared { absent }))
+    }
+}
+
+impl Decides<ClearPartition> for Catalog {
+    fn decide(&mut self, request: ClearPartition, _: Attempt) -> Result<Option<u64>> {
+        check_partition(&request.partition)?;
+        let Some(stored) = self.state.partitions.get(&request.partition) else {
+            return Ok(Some(0));
+        };
+        let rows = stored.rows.len() as u64;
+        self.apply(Record::PartitionCleared(request.partition));
+        Ok(Some(rows))
+    }
+}

@@ -1,0 +1,184 @@
+//! Checks a commit in full, so that applying it cannot fail half way.
+
+use smallvec::SmallVec;
+use tensorferry_protocol::{
+    Error, ErrorKind, ParcelId, Result, RowId, check_tags,
+    controller::{Commit, Committed, Destination, FieldChoice, ReserveRows, Selection},
+    layout::{ColumnLayout, Parcel},
+    limits,
+    session::Stamp,
+};
+
+use super::{
+    Attempt, Decides, check_fields, check_partition, check_selection, first_repeat,
+    locate::missing_rows, subject,
+};
+use crate::{Catalog, Record, state::row::Row};
+
+fn invalid(message: impl Into<String>) -> Error {
+    ErrorKind::InvalidInput.error(message)
+}
+
+fn check_rows(commit: &Commit) -> Result<()> {
+    let count = commit.rows.count();
+    limits::ROWS_PER_CALL.check(count)?;
+    limits::CELLS_PER_CALL.check(count.saturating_mul(commit.columns.len()))?;
+    if !commit.tags.is_empty() && commit.tags.len() != count {
+        return Err(invalid(format!(
+            "the put has {count} rows, but tags for {}",
+            commit.tags.len()
+        )));
+    }
+    commit.tags.iter().try_for_each(check_tags)?;
+    let Destination::Rows(rows) = &commit.rows else { return Ok(()) };
+    check_selection(rows)?;
+    let repeat = match rows {
+        Selection::Keys(keys) => first_repeat(keys.iter()).cloned(),
+        Selection::Ids(ids) => first_repeat(ids.iter()).map(RowId::to_string),
+    };
+    repeat.map_or(Ok(()), |row| {
+        Err(invalid(format!("the put names row {row:?} twice")).about(vec![row]))
+    })
+}
+
+fn check_columns(columns: &[ColumnLayout], rows: usize, parcel_bytes: u64) -> Result<()> {
+    check_fields(columns.iter().map(|column| &column.field))?;
+    if let Some(field) = first_repeat(columns.iter().map(|column| &column.field)) {
+        return Err(invalid(format!("the put names field {field:?} twice")));
+    }
+    let mut ranges = SmallVec::<[(u64, u64); 16]>::new();
+    for ColumnLayout { field, runs } in columns {
+        let cells: u64 = runs.iter().map(|run| u64::from(run.rows)).sum();
+        if cells != rows as u64 {
+            return Err(invalid(format!("field {field:?} has {cells} cells for {rows} rows")));
+        }
+        for run in runs {
+            run.form.check().map_err(|error| error.within(format_args!("field {field:?}")))?;
+            let end = run.offset.saturating_add(run.bytes());
+            match run.bytes() {
+                0 => {}
+                _ if run.parcel == 0 && end <= parcel_bytes => ranges.push((run.offset, end)),
+                _ => return Err(invalid(format!("field {field:?} lies outside the put's bytes"))),
+            }
+        }
+    }
+    // Clearing one of two cells that share bytes would free the other's.
+    ranges.sort_unstable();
+    if ranges.windows(2).any(|pair| pair[0].1 > pair[1].0) {
+        return Err(invalid("two cells of the put overlap"));
+    }
+    Ok(())
+}
+
+impl Catalog {
+    /// Returns the parcel's size.
+    fn check_parcel(&self, parcel: &Parcel, stamp: Stamp) -> Result<u64> {
+        if parcel.id != (ParcelId { session: stamp.session, sequence: stamp.sequence }) {
+            return Err(invalid("the parcel was written for another commit"));
+        }
+        if parcel.extents.is_empty() {
+            return Err(invalid("the parcel has no extent"));
+        }
+        for extent in &parcel.extents {
+            if extent.bytes == 0 || extent.copies.is_empty() {
+                return Err(invalid("an extent is empty or has no copy"));
+            }
+            if first_repeat(extent.copies.iter()).is_some() {
+                return Err(invalid("an extent has two copies on one unit"));
+            }
+            let units = &self.state.units;
+            if let Some(&unit) = extent.copies.iter().find(|&&unit| !units.is_member(unit)) {
+                let name = units.name(unit);
+                let message = format!("the put wrote to unit {name:?}, which is gone");
+                return Err(ErrorKind::Stale.error(message).about(vec![name.into()]));
+            }
+        }
+        let bytes = parcel.extents.iter().map(|extent| extent.bytes).fold(0, u64::saturating_add);
+        limits::PUT_BYTES.check(bytes as usize)?;
+        Ok(bytes)
+    }
+
+    /// Each row's id, and the positions that are left alone.
+    fn choose_rows(&self, commit: &Commit) -> Result<(Vec<RowId>, Vec<u32>)> {
+        let mut next = self.state.next_row;
+        let rows = match &commit.rows {
+            Destination::New(count) => {
+                return Ok(((next..next + u64::from(*count)).collect(), Vec::new()));
+            }
+            Destination::Rows(rows) => rows,
+        };
+        let partition = self.state.partitions.get(&commit.partition);
+        let mut ids = Vec::with_capacity(rows.count());
+        let (mut skipped, mut missing) = (Vec::new(), Vec::new());
+        for position in 0..rows.count() {
+            match partition.and_then(|partition| partition.selected(rows, position)) {
+                Some((id, row)) => {
+                    ids.push(id);
+                    if commit.if_absent && self.is_present(row) {
+                        skipped.push(position as u32);
+                    } else {
+                        self.check_growth(row, commit, position).map_err(|error| {
+                            error.within(format_args!("row {:?}", subject(rows, position)))
+                        })?;
+                    }
+                }
+                None if matches!(rows, Selection::Ids(_)) => missing.push(subject(rows, position)),
+                None => {
+                    ids.push(next);
+                    next += 1;
+                }
+            }
+        }
+        if !missing.is_empty() {
+            return Err(missing_rows(&commit.partition, rows, missing));
+        }
+        Ok((ids, skipped))
+    }
+
+    /// A row that has lost a cell counts as absent, so that it can be written again.
+    fn is_present(&self, row: &Row) -> bool {
+        let is_lost = |cell| self.state.cells.lost_with(cell, &self.state.units).is_some();
+        !(row.cells.is_empty() && row.tags.is_empty() || row.cells.iter().any(is_lost))
+    }
+
+    fn check_growth(&self, row: &Row, commit: &Commit, position: usize) -> Result<()> {
+        let store = &self.state.cells;
+        if row.cells.len() + commit.columns.len() > limits::FIELDS_PER_ROW.most {
+            let has = |field: &str| store.name_id(field).and_then(|id| row.cell(id)).is_some();
+            let new = commit.columns.iter().filter(|column| !has(&column.field));
+            limits::FIELDS_PER_ROW.check(row.cells.len() + new.count())?;
+        }
+        let Some(tags) = commit.tags.get(position) else { return Ok(()) };
+        let new = tags.keys().filter(|name| row.tag(name, store).is_none());
+        limits::TAGS_PER_ROW.check(row.tags.len() + new.count())
+    }
+}
+
+impl Decides<Commit> for Catalog {
+    fn decide(&mut self, commit: Commit, attempt: Attempt) -> Result<Option<Committed>> {
+        check_partition(&commit.partition)?;
+        check_rows(&commit)?;
+        let parcel = commit.parcel.as_ref();
+        let bytes = parcel.map_or(Ok(0), |parcel| self.check_parcel(parcel, attempt.stamp))?;
+        check_columns(&commit.columns, commit.rows.count(), bytes)?;
+        let (ids, skipped) = self.choose_rows(&commit)?;
+
+        let described = commit.describe.then(|| commit.partition.clone());
+        self.apply(Record::Committed { commit, ids: ids.clone(), skipped: skipped.clone() });
+        self.redeem_promise(attempt.stamp.session, bytes);
+        let stored =
+            described.map(|partition| self.describe(&partition, &ids, &FieldChoice::Common));
+        Ok(Some(Committed { ids, skipped, stored }))
+    }
+}
+
+impl Decides<ReserveRows> for Catalog {
+    fn decide(&mut self, request: ReserveRows, _: Attempt) -> Result<Option<RowId>> {
+        let ReserveRows { partition, count } = request;
+        check_partition(&partition)?;
+        limits::ROWS_PER_CALL.check(count as usize)?;
+        let first = self.state.next_row;
+        self.apply(Record::Reserved { partition, count });
+        Ok(Some(first))
+    }
+}

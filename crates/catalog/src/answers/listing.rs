@@ -1,0 +1,160 @@
+//! Lists rows. A large listing is cut into pages at once, so that all of them show one moment.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use tensorferry_protocol::{
+    ErrorKind, Result, RowId, Tag, codec,
+    limits::{self, MIB},
+    listing::{List, ListPartitions, ListedRow, NextPage, Page, PartitionSummary},
+};
+
+use super::{check_partition, waiting::Timer};
+use crate::{Answers, Caller, Catalog, Peer, state::row::Row};
+
+/// Roughly: a page ends with the row that takes it past this.
+const PAGE_BYTES: usize = MIB;
+/// What unread pages may take up before a further large listing is refused.
+const HELD_BYTES: usize = 1024 * MIB;
+/// How long pages are kept for a client that does not read on.
+const IDLE_TIME: Duration = Duration::from_secs(30);
+
+struct Listing {
+    peer: Peer,
+    lapses_at: Instant,
+    /// Encoded, by number, until read.
+    pages: BTreeMap<u32, Vec<u8>>,
+}
+
+#[derive(Default)]
+pub struct Listings {
+    open: BTreeMap<u64, Listing>,
+    count: u64,
+}
+
+impl Listings {
+    pub fn forget_peer(&mut self, peer: Peer) {
+        self.open.retain(|_, listing| listing.peer != peer);
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.open.values().flat_map(|listing| listing.pages.values()).map(Vec::len).sum()
+    }
+}
+
+fn listed_bytes(row: &ListedRow) -> usize {
+    let tags = row.tags.iter().map(|(name, tag)| match tag {
+        Tag::Text(text) => name.len() + text.len(),
+        Tag::Bytes(bytes) => name.len() + bytes.len(),
+        _ => name.len() + 8,
+    });
+    16 + row.key.as_ref().map_or(0, String::len) + tags.sum::<usize>()
+}
+
+impl Catalog {
+    fn fill_page<'a>(&self, rows: impl Iterator<Item = (RowId, &'a Row)>) -> Page {
+        let store = &self.state.cells;
+        let (mut page, mut bytes) = (Page::default(), 0);
+        let mut previous: Option<&Row> = None;
+        for (id, row) in rows {
+            if !previous.replace(row).is_some_and(|previous| row.has_fields_of(previous)) {
+                let mut names: Vec<_> =
+                    row.cells.iter().map(|cell| store.names[cell.field].clone()).collect();
+                names.sort_unstable();
+                bytes += names.iter().map(String::len).sum::<usize>();
+                page.field_sets.push(names);
+            }
+            let key = row.key.as_deref().map(str::to_owned);
+            let fields = page.field_sets.len() as u32 - 1;
+            let listed = ListedRow { id, key, tags: row.named_tags(store), fields };
+            bytes += listed_bytes(&listed);
+            page.rows.push(listed);
+            if bytes >= PAGE_BYTES {
+                break;
+            }
+        }
+        page
+    }
+
+    fn list(&mut self, request: &List, peer: Peer, now: Instant) -> Result<Page> {
+        check_partition(&request.partition)?;
+        limits::TAGS_PER_ROW.check(request.filter.len())?;
+        let Some(partition) = self.state.partitions.get(&request.partition) else {
+            return Ok(Page::default());
+        };
+        let mut rows = (partition.rows)
+            .iter_from(request.after.map_or(0, |after| after.saturating_add(1)))
+            .filter(|(_, row)| row.meets(&request.filter, &self.state.cells))
+            .take(request.limit.map_or(usize::MAX, |limit| limit as usize))
+            .peekable();
+        let mut first = self.fill_page(&mut rows);
+        if rows.peek().is_none() {
+            return Ok(first);
+        }
+        if self.listings.held_bytes() > HELD_BYTES {
+            return Err(ErrorKind::LimitExceeded.error(
+                "too many large listings are being read; try again, or ask for fewer rows",
+            ));
+        }
+        // A listing from before a restart must not be taken for a new one.
+        let listing = (self.epoch.number << 40) + self.listings.count;
+        first.next = Some(NextPage { listing, page: 0 });
+        let mut pages = BTreeMap::new();
+        while rows.peek().is_some() {
+            let number = pages.len() as u32;
+            let mut page = self.fill_page(&mut rows);
+            page.next = rows.peek().map(|_| NextPage { listing, page: number + 1 });
+            pages.insert(number, codec::encode(&page));
+        }
+        drop(rows);
+        self.listings.count += 1;
+        self.listings.open.insert(listing, Listing { peer, lapses_at: now + IDLE_TIME, pages });
+        self.waiting.set(now + IDLE_TIME, Timer::Listing(listing));
+        Ok(first)
+    }
+
+    pub(crate) fn check_listing(&mut self, listing: u64, now: Instant) {
+        match self.listings.open.get(&listing) {
+            Some(open) if open.lapses_at > now => {
+                self.waiting.set(open.lapses_at, Timer::Listing(listing));
+            }
+            _ => _ = self.listings.open.remove(&listing),
+        }
+    }
+}
+
+impl Answers<List> for Catalog {
+    fn answer(&mut self, request: List, caller: Caller, now: Instant) -> Option<Result<Page>> {
+        Some(self.list(&request, caller.peer, now))
+    }
+}
+
+impl Answers<NextPage> for Catalog {
+    fn answer(&mut self, request: NextPage, _: Caller, now: Instant) -> Option<Result<Page>> {
+        let page = self.listings.open.get_mut(&request.listing).and_then(|listing| {
+            listing.lapses_at = now + IDLE_TIME;
+            listing.pages.remove(&request.page)
+        });
+        let lapsed = || ErrorKind::Stale.error("the listing has lapsed; list again");
+        Some(page.ok_or_else(lapsed).and_then(|page| codec::decode(&page)))
+    }
+}
+
+impl Answers<ListPartitions> for Catalog {
+    fn answer(
+        &mut self,
+        _: ListPartitions,
+        _: Caller,
+        _: Instant,
+    ) -> Option<Result<Vec<PartitionSummary>>> {
+        let summaries = self.state.partitions.iter().map(|(name, partition)| PartitionSummary {
+            name: name.clone(),
+            rows: partition.rows.len() as u64,
+            bytes: partition.bytes,
+            sealed: false,
+        });
+        Some(Ok(summaries.collect()))
+    }
+}

@@ -1,0 +1,153 @@
+//! The controller's decisions, as a plain state machine: no I/O, no clock, no async.
+//!
+//! The caller passes in each request with the time, then sends the [`Effect`]s, and calls
+//! [`Catalog::tick`] at [`Catalog::next_deadline`].
+//!
+//! `state` is what must outlive a controller, and changes only by applying a [`Record`]. `answers`
+//! decides on those records, and keeps what a restart may forget: connections, timers and waiting
+//! requests.
+
+mod answers;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::time::{Duration, Instant};
+
+use tensorferry_protocol::{
+    Placement, Request, Result, cluster::Epoch, codec, limits::SESSION_SILENCE,
+};
+
+use answers::{
+    listing::Listings,
+    room::Line,
+    sessions::Presences,
+    units::UnitLinks,
+    waiting::{Timer, Waiting},
+};
+use state::State;
+pub use state::record::Record;
+
+/// Names a request that has not been answered yet. No two are alike.
+pub type Ticket = u64;
+/// Names a connection.
+pub type Peer = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub placement: Placement,
+    pub replicas: u32,
+    /// How long a session may be silent before it is closed, and what it held comes back.
+    pub session_silence: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { placement: Placement::default(), replicas: 1, session_silence: SESSION_SILENCE }
+    }
+}
+
+/// Who waits for a request's reply, and until when.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Caller {
+    pub ticket: Ticket,
+    pub peer: Peer,
+    pub deadline: Instant,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// Answers a request that was kept. The reply is already encoded.
+    Reply { ticket: Ticket, reply: Result<Vec<u8>> },
+}
+
+pub trait Answers<R: Request> {
+    /// `None` keeps the request. Exactly one [`Effect`] then answers it, at its deadline at the
+    /// latest, and possibly the very next one.
+    fn answer(&mut self, request: R, caller: Caller, now: Instant) -> Option<Result<R::Reply>>;
+}
+
+pub struct Catalog {
+    settings: Settings,
+    epoch: Epoch,
+    state: State,
+    /// Encoded, and only once someone has asked for them.
+    records: Option<Vec<Vec<u8>>>,
+    waiting: Waiting,
+    presences: Presences,
+    links: UnitLinks,
+    line: Line,
+    listings: Listings,
+}
+
+impl Catalog {
+    pub fn new(settings: Settings, epoch: Epoch) -> Self {
+        Self {
+            settings,
+            epoch,
+            state: State::default(),
+            records: None,
+            waiting: Waiting::default(),
+            presences: Presences::default(),
+            links: UnitLinks::new(epoch),
+            line: Line::default(),
+            listings: Listings::default(),
+        }
+    }
+
+    pub fn drain_effects(&mut self) -> impl Iterator<Item = Effect> + use<> {
+        std::mem::take(&mut self.waiting.effects).into_iter()
+    }
+
+    /// Makes [`Self::drain_records`] yield every record from now on.
+    pub fn keep_records(&mut self) {
+        self.records.get_or_insert_default();
+    }
+
+    /// The encoded [`Record`]s applied since the last call. They belong together: a journal keeps
+    /// all of them or none.
+    pub fn drain_records(&mut self) -> Vec<Vec<u8>> {
+        self.records.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    /// A connection closed. Its waiting requests are answered with an error, its sessions have a
+    /// short while to come back, and its units are down.
+    pub fn disconnected(&mut self, peer: Peer, now: Instant) {
+        self.dismiss_peer(peer);
+        self.await_redial(peer, now);
+        self.lose_links(peer);
+        self.listings.forget_peer(peer);
+        self.follow_up(now);
+    }
+
+    /// When [`Self::tick`] next has something to do.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.waiting.next_deadline()
+    }
+
+    pub fn tick(&mut self, now: Instant) {
+        while let Some(timer) = self.waiting.pop_due(now) {
+            match timer {
+                Timer::Request(ticket) => self.time_out(ticket, now),
+                Timer::Session(session) => self.check_session(session, now),
+                Timer::Unit(unit) => self.check_unit(unit, now),
+                Timer::Room => self.line.timer = None,
+                Timer::Listing(listing) => self.check_listing(listing, now),
+            }
+        }
+        self.follow_up(now);
+    }
+
+    fn apply(&mut self, record: Record) {
+        if let Some(records) = &mut self.records {
+            records.push(codec::encode(&record));
+        }
+        self.state.apply(record);
+    }
+
+    /// Serves whoever was waiting for what has just changed.
+    fn follow_up(&mut self, now: Instant) {
+        self.serve_line(now);
+        self.dispatch_orders();
+    }
+}

@@ -1,0 +1,78 @@
+//! Cells, and the tables that they point into.
+
+use std::ops::Range;
+
+use tensorferry_protocol::{Form, UnitId};
+
+use super::{interner::Interner, parcels::Parcels, units::Units};
+
+/// The name of a field or tag.
+pub type NameId = u32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cell {
+    /// With `parcel`, it means nothing if the cell is empty.
+    pub offset: u64,
+    pub parcel: u32,
+    pub field: NameId,
+    /// The form, with its first dimension divided by `scale`: ragged cells then share one entry.
+    pub form: u32,
+    pub scale: u32,
+}
+
+#[derive(Default)]
+pub struct Cells {
+    pub names: Interner<String>,
+    /// Each with its size in bytes.
+    forms: Interner<(Form, u64)>,
+    pub parcels: Parcels,
+}
+
+impl Cells {
+    pub fn name_id(&self, name: &str) -> Option<NameId> {
+        self.names.find(name)
+    }
+
+    /// The `form` and `scale` of this many new cells.
+    pub fn acquire_form(&mut self, form: &Form, cells: u32) -> (u32, u32) {
+        let mut form = form.clone();
+        let mut scale = 1;
+        if let Some(side) = form.shape.first_mut()
+            && let Ok(small) = u32::try_from(*side)
+        {
+            (*side, scale) = (1, small);
+        }
+        let bytes = form.bytes();
+        (self.forms.acquire(&(form, bytes), cells.into()), scale)
+    }
+
+    pub fn form(&self, cell: &Cell) -> Form {
+        let mut form = self.forms[cell.form].0.clone();
+        if let Some(side) = form.shape.first_mut() {
+            *side *= u64::from(cell.scale);
+        }
+        form
+    }
+
+    pub fn bytes(&self, cell: &Cell) -> u64 {
+        self.forms[cell.form].1 * u64::from(cell.scale)
+    }
+
+    fn range(&self, cell: &Cell) -> Range<u64> {
+        cell.offset..cell.offset + self.bytes(cell)
+    }
+
+    /// A unit that took the last copy of some of the cell with it.
+    pub fn lost_with(&self, cell: &Cell, units: &Units) -> Option<UnitId> {
+        units.any_lost().then(|| self.parcels.lost_with(cell.parcel, self.range(cell), units))?
+    }
+
+    /// Returns the cell's bytes.
+    pub fn release(&mut self, cell: &Cell) -> u64 {
+        let range = self.range(cell);
+        self.parcels.release(cell.parcel, range.clone());
+        self.names.release(cell.field);
+        self.forms.release(cell.form);
+        range.end - range.start
+    }
+}

@@ -1,0 +1,103 @@
+//! Applies a commit that has passed its checks.
+
+use std::slice;
+
+use smallvec::SmallVec;
+use tensorferry_protocol::{
+    RowId, UnitId,
+    cluster::Order,
+    controller::{Commit, Destination, Selection},
+    layout::{ColumnLayout, Parcel, Run},
+};
+
+use super::{
+    State,
+    cells::{Cell, Cells},
+    row::Row,
+};
+
+/// Yields one column's cells, row by row.
+struct Cursor<'a> {
+    runs: slice::Iter<'a, Run>,
+    cell: Cell,
+    cell_bytes: u64,
+    left_in_run: u32,
+}
+
+impl<'a> Cursor<'a> {
+    fn new(column: &'a ColumnLayout, parcel: u32, rows: usize, store: &mut Cells) -> Self {
+        let field = store.names.acquire(&column.field, rows as u64);
+        let cell = Cell { offset: 0, parcel, field, form: 0, scale: 0 };
+        Self { runs: column.runs.iter(), cell, cell_bytes: 0, left_in_run: 0 }
+    }
+
+    fn next(&mut self, store: &mut Cells) -> Cell {
+        if self.left_in_run == 0 {
+            let run = self.runs.find(|run| run.rows > 0).expect("runs cover every row");
+            (self.cell.form, self.cell.scale) = store.acquire_form(&run.form, run.rows);
+            (self.cell_bytes, self.left_in_run) = (run.form.bytes(), run.rows);
+            self.cell.offset = if self.cell_bytes == 0 { 0 } else { run.offset };
+        }
+        let cell = self.cell;
+        self.cell.offset += self.cell_bytes;
+        self.left_in_run -= 1;
+        cell
+    }
+}
+
+impl State {
+    pub(super) fn commit(&mut self, commit: Commit, ids: &[RowId], skipped: &[u32]) {
+        let Commit { partition, rows, tags, parcel, columns, .. } = commit;
+        let slot = parcel.map_or(0, |parcel| self.keep(&parcel, &columns));
+        if ids.is_empty() {
+            return;
+        }
+        let store = &mut self.cells;
+        let partition = self.partitions.entry(partition).or_default();
+        let mut cursors: SmallVec<[_; 4]> =
+            columns.iter().map(|column| Cursor::new(column, slot, ids.len(), store)).collect();
+        cursors.sort_unstable_by_key(|cursor| cursor.cell.field);
+        let mut keys = match rows {
+            Destination::Rows(Selection::Keys(keys)) => keys.into_iter(),
+            _ => Vec::new().into_iter(),
+        };
+        let mut tags = tags.into_iter();
+        let mut skipped = skipped.iter().peekable();
+        let mut cells = SmallVec::<[Cell; 16]>::new();
+
+        for (position, &id) in (0..).zip(ids) {
+            let (key, tags) = (keys.next(), tags.next());
+            cells.clear();
+            cells.extend(cursors.iter_mut().map(|cursor| cursor.next(store)));
+            if skipped.next_if_eq(&&position).is_some() {
+                cells.iter().for_each(|cell| _ = store.release(cell));
+                continue;
+            }
+            partition.bytes += cursors.iter().map(|cursor| cursor.cell_bytes).sum::<u64>();
+            let fill = |row: &mut Row| {
+                if let Some(tags) = tags {
+                    row.put_tags(tags, store);
+                }
+                row.put_cells(&cells, store)
+            };
+            if id >= self.next_row {
+                let mut row = Row { key: key.map(String::into_boxed_str), ..Row::default() };
+                fill(&mut row);
+                partition.insert(id, row);
+                self.next_row = id + 1;
+            } else {
+                partition.bytes -= fill(partition.rows.get_mut(id).expect("the row was found"));
+            }
+        }
+    }
+
+    fn keep(&mut self, parcel: &Parcel, columns: &[ColumnLayout]) -> u32 {
+        let mut units: SmallVec<[UnitId; 8]> =
+            parcel.extents.iter().flat_map(|extent| extent.copies.iter().copied()).collect();
+        units.sort_unstable();
+        units.dedup();
+        units.iter().for_each(|&unit| self.units.order(unit, Order::Keep(parcel.id)));
+        let runs = columns.iter().flat_map(|column| &column.runs);
+        self.cells.parcels.insert(parcel, runs.map(|run| run.offset..run.offset + run.bytes()))
+    }
+}

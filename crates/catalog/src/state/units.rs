@@ -1,0 +1,64 @@
+//! Every incarnation of every storage unit that has joined.
+
+use tensorferry_protocol::{
+    UnitId,
+    cluster::{Order, UnitIdentity},
+};
+
+pub struct Unit {
+    pub identity: UnitIdentity,
+    /// A lost unit stays, so that errors can name it and it cannot join again.
+    pub lost: bool,
+}
+
+#[derive(Default)]
+pub struct Units {
+    /// By id.
+    all: Vec<Unit>,
+    any_lost: bool,
+    /// What applied records ask of the units, until it is queued for them.
+    pub orders: Vec<(UnitId, Order)>,
+}
+
+impl Units {
+    pub fn get(&self, unit: UnitId) -> Option<&Unit> {
+        self.all.get(unit.0 as usize)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (UnitId, &Unit)> {
+        (0..).map(UnitId).zip(&self.all)
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = (UnitId, &UnitIdentity)> {
+        self.iter().filter(|(_, unit)| !unit.lost).map(|(id, unit)| (id, &unit.identity))
+    }
+
+    pub fn is_member(&self, unit: UnitId) -> bool {
+        self.get(unit).is_some_and(|unit| !unit.lost)
+    }
+
+    pub fn name(&self, unit: UnitId) -> &str {
+        self.get(unit).map_or("unknown", |unit| &unit.identity.name)
+    }
+
+    pub fn any_lost(&self) -> bool {
+        self.any_lost
+    }
+
+    pub fn next_id(&self) -> UnitId {
+        UnitId(self.all.len() as u32)
+    }
+
+    pub(super) fn join(&mut self, identity: UnitIdentity) {
+        self.all.push(Unit { identity, lost: false });
+    }
+
+    pub(super) fn lose(&mut self, unit: UnitId) {
+        self.all[unit.0 as usize].lost = true;
+        self.any_lost = true;
+    }
+
+    pub fn order(&mut self, unit: UnitId, order: Order) {
+        self.orders.push((unit, order));
+    }
+}

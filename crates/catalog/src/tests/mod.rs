@@ -1,0 +1,4 @@
+mod rig;
+mod room;
+mod rows;
+mod sessions;

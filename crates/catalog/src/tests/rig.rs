@@ -1,0 +1,202 @@
+//! A catalog with a clock that tests move, and shorthand for its requests.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use serde::de::DeserializeOwned;
+use tensorferry_protocol::{
+    DType, Form, HostId, Incarnation, LinkSettings, ParcelId, Request, Result, RowId, SessionId,
+    UnitId,
+    cluster::{Epoch, Order, Orders, PollOrders, RegisterUnit, Registration, UnitIdentity},
+    codec,
+    controller::{Clear, Commit, Committed, Destination, FieldChoice, Locate, Located, Selection},
+    layout::{ColumnLayout, Extent, Parcel, Run},
+    session::{Change, OpenSession, Stamp, Stamped},
+};
+
+use crate::{Answers, Caller, Catalog, Effect, Settings, Ticket};
+
+pub const EPOCH: Epoch = Epoch { catalog: Incarnation(1), number: 0 };
+pub const CAPACITY: u64 = 1000;
+pub const CELL: u64 = 8;
+pub const UNIT_PEER: u64 = 1000;
+
+pub struct Rig {
+    pub catalog: Catalog,
+    pub now: Instant,
+    /// Whose requests are sent. Its connection has the same number.
+    pub session: u64,
+    pub sequence: u64,
+    pub patience: Duration,
+    ticket: Ticket,
+    replies: HashMap<Ticket, Result<Vec<u8>>>,
+    done: HashMap<UnitId, u64>,
+}
+
+pub fn keys(keys: &[&str]) -> Selection {
+    Selection::Keys(names(keys))
+}
+
+pub fn names(names: &[&str]) -> Vec<String> {
+    names.iter().map(|&name| name.into()).collect()
+}
+
+impl Rig {
+    /// With session 1 open, and unit 0 up.
+    pub fn new() -> Self {
+        let mut rig = Self::around(Catalog::new(Settings::default(), EPOCH));
+        rig.catalog.keep_records();
+        rig.open(1);
+        rig.register("store", 1).unwrap();
+        rig
+    }
+
+    pub fn around(catalog: Catalog) -> Self {
+        let (replies, done) = Default::default();
+        let (now, patience) = (Instant::now(), Duration::from_secs(10));
+        Self { catalog, now, session: 1, sequence: 0, patience, ticket: 0, replies, done }
+    }
+
+    pub fn open(&mut self, session: u64) {
+        self.session = session;
+        self.ask(OpenSession { session: SessionId(session), client: format!("client-{session}") })
+            .unwrap();
+    }
+
+    pub fn register(&mut self, name: &str, incarnation: u64) -> Result<UnitId> {
+        let identity = UnitIdentity {
+            name: name.into(),
+            incarnation: Incarnation(incarnation),
+            node: "a".into(),
+            host: HostId(0),
+            address: None,
+            capacity_bytes: CAPACITY,
+            writer_link: LinkSettings::default(),
+            reader_link: LinkSettings::default(),
+        };
+        let ticket = self.send_on(UNIT_PEER, RegisterUnit { identity, free_bytes: CAPACITY });
+        self.reply::<Registration>(ticket).unwrap().map(|registration| registration.unit)
+    }
+
+    fn send_on<R: Request>(&mut self, peer: u64, request: R) -> Ticket
+    where
+        Catalog: Answers<R>,
+    {
+        self.ticket += 1;
+        let caller = Caller { ticket: self.ticket, peer, deadline: self.now + self.patience };
+        if let Some(reply) = self.catalog.answer(request, caller, self.now) {
+            self.replies.insert(self.ticket, reply.map(|reply| codec::encode(&reply)));
+        }
+        self.ticket
+    }
+
+    pub fn send<R: Request>(&mut self, request: R) -> Ticket
+    where
+        Catalog: Answers<R>,
+    {
+        self.send_on(self.session, request)
+    }
+
+    pub fn reply<T: DeserializeOwned>(&mut self, ticket: Ticket) -> Option<Result<T>> {
+        for Effect::Reply { ticket, reply } in self.catalog.drain_effects() {
+            assert!(self.replies.insert(ticket, reply).is_none(), "answered twice");
+        }
+        Some(self.replies.remove(&ticket)?.map(|bytes| codec::decode(&bytes).unwrap()))
+    }
+
+    pub fn ask<R: Request>(&mut self, request: R) -> Result<R::Reply>
+    where
+        Catalog: Answers<R>,
+    {
+        let ticket = self.send(request);
+        self.reply(ticket).expect("the request was kept")
+    }
+
+    pub fn stamp(&mut self) -> Stamp {
+        self.sequence += 1;
+        Stamp { session: SessionId(self.session), sequence: self.sequence, settled_below: 0 }
+    }
+
+    pub fn change<C: Change>(&mut self, change: C) -> Result<C::Reply>
+    where
+        Catalog: Answers<Stamped<C>>,
+    {
+        let stamp = self.stamp();
+        self.ask(Stamped { stamp, change })
+    }
+
+    pub fn pass(&mut self, time: Duration) {
+        let end = self.now + time;
+        while let Some(due) = self.catalog.next_deadline().filter(|&due| due <= end) {
+            self.now = self.now.max(due);
+            self.catalog.tick(self.now);
+        }
+        self.now = end;
+    }
+
+    /// A commit for the next stamp, of dense columns in one extent on the newest unit.
+    pub fn commit_of(&self, rows: Destination, fields: &[&str]) -> Commit {
+        let count = rows.count() as u64;
+        let columns = (0..).zip(fields).map(|(index, &field)| {
+            let form = Form::tensor(DType::U8, [CELL]);
+            let run = Run { rows: count as u32, form, parcel: 0, offset: index * count * CELL };
+            ColumnLayout { field: field.into(), runs: vec![run] }
+        });
+        let bytes = count * CELL * fields.len() as u64;
+        let unit = UnitId(self.catalog.state.units.next_id().0 - 1);
+        let parcel = Parcel {
+            id: ParcelId { session: SessionId(self.session), sequence: self.sequence + 1 },
+            extents: [Extent { bytes, copies: [unit].into_iter().collect() }].into(),
+        };
+        Commit {
+            partition: "p".into(),
+            rows,
+            if_absent: false,
+            tags: Vec::new(),
+            parcel: (bytes > 0).then_some(parcel),
+            columns: columns.collect(),
+            describe: false,
+        }
+    }
+
+    pub fn put(&mut self, rows: &[&str], fields: &[&str]) -> Committed {
+        self.change(self.commit_of(Destination::Rows(keys(rows)), fields)).unwrap()
+    }
+
+    pub fn append(&mut self, count: u32, fields: &[&str]) -> Vec<RowId> {
+        self.change(self.commit_of(Destination::New(count), fields)).unwrap().ids
+    }
+
+    pub fn locate(&mut self, rows: Selection, fields: FieldChoice) -> Result<Located> {
+        self.ask(Locate {
+            partition: "p".into(),
+            rows,
+            fields,
+            skip_missing: false,
+            with_tags: true,
+        })
+    }
+
+    pub fn clear(&mut self, rows: Selection) {
+        self.change(Clear { partition: "p".into(), rows, fields: None }).unwrap();
+    }
+
+    pub fn poll(&mut self, unit: u32, free_bytes: u64, undecided: Vec<ParcelId>) -> Ticket {
+        let registration = Registration { unit: UnitId(unit), epoch: self.catalog.epoch };
+        let done = self.done.get(&UnitId(unit)).copied().unwrap_or(0);
+        self.send_on(UNIT_PEER, PollOrders { registration, done, free_bytes, undecided })
+    }
+
+    /// Carries out the unit's orders, and returns them.
+    pub fn orders(&mut self, unit: u32, undecided: Vec<ParcelId>) -> Vec<Order> {
+        let patience = std::mem::take(&mut self.patience);
+        let ticket = self.poll(unit, 0, undecided);
+        self.patience = patience;
+        self.pass(Duration::ZERO);
+        let Orders { first, orders } = self.reply(ticket).unwrap().unwrap();
+        self.done.insert(UnitId(unit), first + orders.len() as u64);
+        orders
+    }
+}

@@ -1,0 +1,74 @@
+use std::time::Duration;
+
+use tensorferry_protocol::{
+    ErrorKind, ParcelId, SessionId,
+    cluster::{Order, Orders, UnitState},
+    controller::{Destination, Selection},
+    limits::{SESSION_REDIAL, UNIT_SILENCE},
+    session::{Heartbeat, Settled, Stamped},
+};
+
+use super::rig::Rig;
+
+pub fn heartbeat(rig: &mut Rig, below: u64, except: &[u64]) -> Result<(), ErrorKind> {
+    let (session, settled) = (SessionId(rig.session), Settled { below, except: except.into() });
+    let heartbeat = Heartbeat { session, settled, view_version: 0, actors: Vec::new() };
+    rig.ask(heartbeat).map(drop).map_err(|error| error.kind())
+}
+
+#[test]
+fn a_retried_change_happens_once_and_a_settled_one_never() {
+    let mut rig = Rig::new();
+    let change = rig.commit_of(Destination::New(2), &["a"]);
+    let commit = Stamped { stamp: rig.stamp(), change };
+    assert_eq!(rig.ask(commit.clone()), rig.ask(commit.clone()));
+    assert_eq!(rig.catalog.state.next_row, 2);
+    heartbeat(&mut rig, 2, &[]).unwrap();
+    heartbeat(&mut rig, 2, &[1]).unwrap();
+    assert_eq!(rig.ask(commit).unwrap_err().kind(), ErrorKind::Stale);
+    assert!(rig.catalog.state.sessions[&SessionId(1)].replies.is_empty());
+}
+
+#[test]
+fn a_parcel_is_discarded_only_once_it_can_no_longer_be_committed() {
+    let mut rig = Rig::new();
+    let parcels = [1, 2].map(|sequence| ParcelId { session: SessionId(1), sequence });
+    heartbeat(&mut rig, 3, &[2]).unwrap();
+    assert_eq!(rig.orders(0, parcels.into()), [Order::Discard(parcels[0])]);
+    rig.catalog.disconnected(1, rig.now);
+    rig.pass(SESSION_REDIAL);
+    assert_eq!(rig.orders(0, vec![parcels[1]]), [Order::Discard(parcels[1])]);
+    assert_eq!(heartbeat(&mut rig, 3, &[]), Err(ErrorKind::SessionClosed));
+}
+
+#[test]
+fn a_session_that_redials_in_time_stays_open() {
+    let mut rig = Rig::new();
+    rig.catalog.disconnected(1, rig.now);
+    rig.pass(SESSION_REDIAL / 2);
+    heartbeat(&mut rig, 0, &[]).unwrap();
+    rig.pass(SESSION_REDIAL * 5);
+    heartbeat(&mut rig, 0, &[]).unwrap();
+}
+
+#[test]
+fn a_free_wakes_a_waiting_poll_and_a_keep_does_not() {
+    let mut rig = Rig::new();
+    let poll = rig.poll(0, 0, vec![]);
+    let ids = rig.append(1, &["a"]);
+    assert!(rig.reply::<Orders>(poll).is_none());
+    rig.clear(Selection::Ids(ids));
+    let orders = rig.reply::<Orders>(poll).unwrap().unwrap().orders;
+    assert!(matches!(orders[..], [Order::Keep(_), Order::Free(_)]));
+}
+
+#[test]
+fn a_silent_unit_is_down_until_it_reports() {
+    let mut rig = Rig::new();
+    let before = rig.catalog.view().version;
+    rig.pass(UNIT_SILENCE + Duration::from_millis(1));
+    let view = rig.catalog.view();
+    assert!(view.units[0].state == UnitState::Down && view.version > before);
+    rig.poll(0, 0, vec![]);
+    assert_eq!(rig.catalog.view().units[0].state, UnitState::Up);
+}

@@ -1,0 +1,155 @@
+//! Listings of rows and partitions, and conditions on tags.
+
+use std::cmp::Ordering;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{RowId, Tag, Tags, request};
+
+/// A condition on one tag. A row without the tag meets only [`TagFilter::absent`].
+///
+/// Whole and real numbers compare with each other, and text with text. Other values are only equal
+/// or not.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TagFilter {
+    tag: String,
+    test: Test,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+enum Test {
+    Present,
+    Absent,
+    Equal(Tag),
+    NotEqual(Tag),
+    Below(Tag),
+    AtMost(Tag),
+    Above(Tag),
+    AtLeast(Tag),
+}
+
+macro_rules! comparisons {
+    ($($(#[$doc:meta])* $name:ident => $test:ident,)*) => {$(
+        $(#[$doc])*
+        pub fn $name(tag: impl Into<String>, value: impl Into<Tag>) -> Self {
+            Self { tag: tag.into(), test: Test::$test(value.into()) }
+        }
+    )*};
+}
+
+impl TagFilter {
+    /// The row has the tag.
+    pub fn present(tag: impl Into<String>) -> Self {
+        Self { tag: tag.into(), test: Test::Present }
+    }
+
+    /// The row lacks the tag.
+    pub fn absent(tag: impl Into<String>) -> Self {
+        Self { tag: tag.into(), test: Test::Absent }
+    }
+
+    comparisons! {
+        /// The tag is `value`.
+        equal => Equal,
+        /// The tag is there, and is not `value`.
+        not_equal => NotEqual,
+        /// The tag is less than `value`.
+        below => Below,
+        /// The tag is `value` or less.
+        at_most => AtMost,
+        /// The tag is more than `value`.
+        above => Above,
+        /// The tag is `value` or more.
+        at_least => AtLeast,
+    }
+
+    /// The name of the tag.
+    pub fn tag(&self) -> &str {
+        &self.tag
+    }
+
+    /// Whether a row with this value of the tag meets the condition.
+    pub fn accepts(&self, value: Option<&Tag>) -> bool {
+        let Some(value) = value else { return self.test == Test::Absent };
+        let is = |other, wanted: fn(Ordering) -> bool| compare(value, other).is_some_and(wanted);
+        match &self.test {
+            Test::Present => true,
+            Test::Absent => false,
+            Test::Equal(other) => is(other, Ordering::is_eq),
+            Test::NotEqual(other) => !is(other, Ordering::is_eq),
+            Test::Below(other) => is(other, Ordering::is_lt),
+            Test::AtMost(other) => is(other, Ordering::is_le),
+            Test::Above(other) => is(other, Ordering::is_gt),
+            Test::AtLeast(other) => is(other, Ordering::is_ge),
+        }
+    }
+}
+
+fn compare(left: &Tag, right: &Tag) -> Option<Ordering> {
+    match (left, right) {
+        (Tag::Int(left), Tag::Int(right)) => Some(left.cmp(right)),
+        (Tag::Float(left), Tag::Float(right)) => left.partial_cmp(right),
+        // A large whole number rounds on its way to a float, so a tie is settled as whole numbers.
+        (Tag::Int(left), Tag::Float(right)) => {
+            Some((*left as f64).partial_cmp(right)?.then(i128::from(*left).cmp(&(*right as i128))))
+        }
+        (Tag::Float(_), Tag::Int(_)) => compare(right, left).map(Ordering::reverse),
+        (Tag::Text(left), Tag::Text(right)) => Some(left.cmp(right)),
+        _ => (left == right).then_some(Ordering::Equal),
+    }
+}
+
+/// Lists rows in order of id, as they are at one moment. A partition that does not exist is empty.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct List {
+    pub partition: String,
+    /// A row must meet all of these.
+    pub filter: Vec<TagFilter>,
+    /// Only rows with a higher id.
+    pub after: Option<RowId>,
+    pub limit: Option<u64>,
+}
+request!(List, "list" => Page);
+
+/// Reads on in a listing that did not fit one reply. It is `Stale` if the listing has lapsed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NextPage {
+    pub listing: u64,
+    pub page: u32,
+}
+request!(NextPage, "next_page" => Page);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Page {
+    pub rows: Vec<ListedRow>,
+    /// Each in order of name.
+    pub field_sets: Vec<Vec<String>>,
+    pub next: Option<NextPage>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ListedRow {
+    pub id: RowId,
+    pub key: Option<String>,
+    pub tags: Tags,
+    /// An index into the page's `field_sets`.
+    pub fields: u32,
+}
+
+/// Lists the partitions in order of name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ListPartitions;
+request!(ListPartitions, "list_partitions" => Vec<PartitionSummary>);
+
+/// The size and state of one partition.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PartitionSummary {
+    /// The partition's name.
+    pub name: String,
+    /// Reserved rows count too.
+    pub rows: u64,
+    /// Of one copy of every cell.
+    pub bytes: u64,
+    /// Whether it takes no more new rows.
+    pub sealed: bool,
+}
