@@ -1,0 +1,179 @@
+//! What this host has, as plain data.
+
+use std::{
+    ffi::CStr,
+    io,
+    net::{IpAddr, Ipv6Addr},
+};
+
+use ibverbs_sys as sys;
+use serde::{Deserialize, Serialize};
+
+use crate::{Device, DeviceLimits, check};
+
+/// `IBV_QPF_GRH_REQUIRED`, a macro that the bindings lack.
+const ROUTING_HEADER_REQUIRED: u8 = 1;
+
+#[derive(Debug, Default)]
+pub struct Survey {
+    pub ports: Vec<Port>,
+    /// Devices that could not be opened or queried.
+    pub refused: Vec<(String, io::Error)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fabric {
+    InfiniBand,
+    Ethernet,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Port {
+    pub device: String,
+    pub number: u8,
+    pub fabric: Fabric,
+    pub active: bool,
+    /// In a word: `active`, `down`, `init` and so on.
+    pub state: String,
+    /// Zero if unknown.
+    pub megabits_per_second: u64,
+    pub mtu: u32,
+    pub message_bytes: u32,
+    pub lid: u16,
+    pub needs_routing_header: bool,
+    pub gids: Vec<Gid>,
+    pub limits: DeviceLimits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gid {
+    pub index: u8,
+    pub kind: GidKind,
+    pub value: Ipv6Addr,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GidKind {
+    InfiniBand,
+    RoceV1,
+    RoceV2,
+}
+
+impl Gid {
+    /// On RoCE, the IP address that this GID stands for.
+    pub fn address(&self) -> IpAddr {
+        self.value.to_canonical()
+    }
+}
+
+/// Lists every port, by device name. A kernel without RDMA has none.
+pub fn survey() -> io::Result<Survey> {
+    let devices = match ibverbs::devices() {
+        Err(error) if error.kind() == io::ErrorKind::Unsupported => return Ok(Survey::default()),
+        devices => devices?,
+    };
+    let names = devices.iter().filter_map(|device| device.name());
+    let mut names: Vec<_> = names.map(|name| name.to_string_lossy().into_owned()).collect();
+    // Shorter first, so that mlx5_2 comes before mlx5_10.
+    names.sort_by_key(|name| (name.len(), name.clone()));
+    let mut survey = Survey::default();
+    for name in names {
+        match Device::open(&name).and_then(|device| device.ports()) {
+            Ok(ports) => survey.ports.extend(ports),
+            Err(error) => survey.refused.push((name, error)),
+        }
+    }
+    Ok(survey)
+}
+
+impl Device {
+    /// Asks afresh, since states, LIDs and GIDs change.
+    pub fn ports(&self) -> io::Result<Vec<Port>> {
+        let numbers = 1..=self.limits().ports;
+        let found: Vec<_> =
+            numbers.clone().map(|number| self.query_port(number)).collect::<Result<_, _>>()?;
+        let gids = self.query_gids(found.iter().map(|port| port.gid_tbl_len as usize).sum())?;
+        let ports = numbers.zip(found).map(|(number, port)| Port {
+            device: self.name().to_owned(),
+            number,
+            fabric: match port.link_layer.into() {
+                sys::IBV_LINK_LAYER_ETHERNET => Fabric::Ethernet,
+                _ => Fabric::InfiniBand,
+            },
+            active: port.state == sys::ibv_port_state::IBV_PORT_ACTIVE,
+            state: state_name(port.state),
+            megabits_per_second: lanes(port.active_width) * lane_megabits(port.active_speed),
+            mtu: 128 << port.active_mtu,
+            message_bytes: port.max_msg_sz,
+            lid: port.lid,
+            needs_routing_header: port.flags & ROUTING_HEADER_REQUIRED != 0,
+            gids: gids.iter().filter(|gid| gid.port_num == number.into()).filter_map(gid).collect(),
+            limits: self.limits(),
+        });
+        Ok(ports.collect())
+    }
+
+    fn query_port(&self, number: u8) -> io::Result<sys::ibv_port_attr> {
+        let mut port = sys::ibv_port_attr::default();
+        // SAFETY: the context is open. The exported function fills a prefix of `ibv_port_attr`,
+        // and verbs.h calls it with the same cast.
+        check(unsafe {
+            sys::ibv_query_port(self.context.as_ptr(), number, (&raw mut port).cast())
+        })?;
+        Ok(port)
+    }
+
+    fn query_gids(&self, most: usize) -> io::Result<Vec<sys::ibv_gid_entry>> {
+        let mut entries = vec![sys::ibv_gid_entry::default(); most.max(1)];
+        let (context, size) = (self.context.as_ptr(), size_of::<sys::ibv_gid_entry>());
+        // SAFETY: the context is open, and the call is told the number and size of the entries.
+        let count = unsafe {
+            sys::_ibv_query_gid_table(context, entries.as_mut_ptr(), entries.len(), 0, size)
+        };
+        let count = usize::try_from(count).map_err(|_| io::Error::from_raw_os_error(-count as i32));
+        entries.truncate(count?);
+        Ok(entries)
+    }
+}
+
+/// None past index 255, which an address handle cannot name.
+fn gid(entry: &sys::ibv_gid_entry) -> Option<Gid> {
+    let kind = match entry.gid_type {
+        sys::IBV_GID_TYPE_ROCE_V2 => GidKind::RoceV2,
+        sys::IBV_GID_TYPE_ROCE_V1 => GidKind::RoceV1,
+        _ => GidKind::InfiniBand,
+    };
+    // SAFETY: both members of the union are sixteen plain bytes.
+    let value = unsafe { entry.gid.raw }.into();
+    Some(Gid { index: entry.gid_index.try_into().ok()?, kind, value })
+}
+
+fn state_name(state: sys::ibv_port_state::Type) -> String {
+    // SAFETY: gives a static string for any value.
+    let name = unsafe { CStr::from_ptr(sys::ibv_port_state_str(state)) };
+    name.to_string_lossy().to_lowercase()
+}
+
+fn lanes(width: u8) -> u64 {
+    match width {
+        1 => 1,
+        2 => 4,
+        4 => 8,
+        8 => 12,
+        16 => 2,
+        _ => 0,
+    }
+}
+
+fn lane_megabits(speed: u8) -> u64 {
+    match speed {
+        1 => 2_500,
+        2 => 5_000,
+        4 | 8 => 10_000,
+        16 => 14_000,
+        32 => 25_000,
+        64 => 50_000,
+        128 => 100_000,
+        _ => 0,
+    }
+}
