@@ -30,7 +30,7 @@ TOOLS = {
     "rdma": "iproute2",
     "apt-get": "apt",
 }
-MODULES = ["virtio_pci", "virtio_net", "9pnet_virtio", "9p", "crc32_generic", "rdma_rxe", "ib_uverbs"]
+MODULES = "virtio_pci virtio_net 9pnet_virtio 9p crc32_generic rdma_rxe ib_uverbs"
 
 
 class CannotBoot(Exception):
@@ -70,7 +70,9 @@ def fetch_kernel() -> Path:
         output("dpkg", "-x", next(work.glob("*.deb")), work)
         base = work / "usr" if (work / "usr/lib/modules").exists() else work
         output(tool("depmod"), "-b", base, version)
-        plan = output(tool("modprobe"), "-d", base, "-S", version, "--show-depends", "-a", *MODULES)
+        plan = output(
+            tool("modprobe"), "-d", base, "-S", version, "--show-depends", "-a", *MODULES.split()
+        )
         (work / "kernel/modules").mkdir(parents=True)
         for number, path in enumerate(
             dict.fromkeys(re.findall(r"^insmod (.+?\.ko\S*)", plan, re.M))
