@@ -1,0 +1,133 @@
+//! Keeps a forked child from holding on to its parent's connections.
+//!
+//! A node learns that a client has died when its sockets close. A child that inherited them, such
+//! as a data-loader worker, would keep the client's holds and leases alive.
+
+use std::{
+    mem::MaybeUninit,
+    net::SocketAddr,
+    os::fd::{AsRawFd, BorrowedFd, RawFd},
+    sync::{
+        Once,
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+/// The process in which something was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Process(u32);
+
+impl Process {
+    pub fn current() -> Self {
+        Self(std::process::id())
+    }
+
+    pub fn is_current(self) -> bool {
+        self == Self::current()
+    }
+}
+
+/// For each descriptor number, the file that it was when marked. A number that has since been
+/// reused no longer matches, so nothing needs unmarking. The child can take no lock to read this.
+static MARKED: [AtomicU64; 1 << 17] = [const { AtomicU64::new(0) }; 1 << 17];
+static MARKED_BELOW: AtomicUsize = AtomicUsize::new(0);
+
+/// In every child forked from now on, this descriptor refers to `/dev/null` instead.
+pub fn close_in_children(descriptor: BorrowedFd<'_>) {
+    mark(descriptor.as_raw_fd());
+}
+
+/// The same for a new TCP socket that a library keeps to itself, found by its local address.
+pub fn close_socket_in_children(local: SocketAddr) {
+    let Ok(descriptors) = std::fs::read_dir("/proc/self/fd") else { return };
+    let found = descriptors
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .filter(|&number| !is_marked(number))
+        .find(|&number| local_address(number).is_some_and(|address| same(address, local)));
+    found.into_iter().for_each(mark);
+}
+
+fn same(a: SocketAddr, b: SocketAddr) -> bool {
+    (a.ip().to_canonical(), a.port()) == (b.ip().to_canonical(), b.port())
+}
+
+fn local_address(number: RawFd) -> Option<SocketAddr> {
+    // SAFETY: the number is only asked about. If it has been closed, the call fails.
+    let address = rustix::net::getsockname(unsafe { BorrowedFd::borrow_raw(number) });
+    address.ok()?.try_into().ok()
+}
+
+fn mark(number: RawFd) {
+    static HANDLER: Once = Once::new();
+    HANDLER.call_once(|| {
+        // SAFETY: the handler makes only async-signal-safe calls.
+        unsafe { libc::pthread_atfork(None, None, Some(replace_marked)) };
+    });
+    if let (Some(slot), Some(file)) = (MARKED.get(number as usize), identity(number)) {
+        slot.store(file, Relaxed);
+        MARKED_BELOW.fetch_max(number as usize + 1, Relaxed);
+    }
+}
+
+fn is_marked(number: RawFd) -> bool {
+    let marked = MARKED.get(number as usize).map_or(0, |slot| slot.load(Relaxed));
+    marked != 0 && identity(number) == Some(marked)
+}
+
+fn identity(number: RawFd) -> Option<u64> {
+    let mut status = MaybeUninit::<libc::stat>::uninit();
+    // SAFETY: `fstat` accepts any number, and fills `status` when it succeeds.
+    let status =
+        unsafe { (libc::fstat(number, status.as_mut_ptr()) == 0).then(|| status.assume_init()) };
+    status.map(|status| status.st_ino ^ status.st_dev.rotate_left(40))
+}
+
+extern "C" fn replace_marked() {
+    for number in (0..MARKED_BELOW.load(Relaxed) as RawFd).filter(|&number| is_marked(number)) {
+        // Replaced and not closed, because its owner may still close that number in the child.
+        // SAFETY: these calls are async-signal-safe, and leave every number as open as it was.
+        unsafe {
+            let null = libc::open(c"/dev/null".as_ptr(), libc::O_RDWR | libc::O_CLOEXEC);
+            libc::dup3(null, number, libc::O_CLOEXEC);
+            libc::close(null);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::Read,
+        net::{TcpListener, TcpStream},
+        time::Duration,
+    };
+
+    use super::*;
+
+    #[test]
+    fn a_living_child_does_not_keep_its_parents_socket_open() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let (mut served, _) = listener.accept().unwrap();
+        close_socket_in_children(client.local_addr().unwrap());
+        // SAFETY: the child makes only async-signal-safe calls.
+        let child = unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                libc::sleep(30);
+                libc::_exit(0);
+            }
+            child
+        };
+        assert!(child > 0);
+        drop(client);
+        served.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+        let read = served.read(&mut [0]);
+        // SAFETY: the child is ours, and has not been reaped.
+        unsafe {
+            libc::kill(child, libc::SIGKILL);
+            libc::waitpid(child, std::ptr::null_mut(), 0);
+        }
+        assert_eq!(read.unwrap(), 0);
+    }
+}

@@ -1,0 +1,64 @@
+//! Counted handles to borrowed memory.
+
+use std::{
+    marker::PhantomData,
+    sync::{Arc, mpsc},
+};
+
+use bytes::Bytes;
+
+use crate::{Keepalive, Target, target::source_from_raw};
+
+/// Turns borrows that last for `'borrow` into handles.
+pub struct Lender<'borrow> {
+    loan: Keepalive,
+    invariant: PhantomData<&'borrow mut &'borrow ()>,
+}
+
+/// Runs `work`, then waits until every handle that it made has been dropped, even if it panics.
+/// So `work` must not return one.
+pub fn lend<'borrow, T>(work: impl FnOnce(&Lender<'borrow>) -> T) -> T {
+    struct Wait(mpsc::Receiver<()>);
+
+    impl Drop for Wait {
+        fn drop(&mut self) {
+            // Nothing is ever sent: this ends when the sender, shared by all handles, drops.
+            let _ = self.0.recv();
+        }
+    }
+
+    let (sender, receiver) = mpsc::sync_channel(0);
+    let _wait = Wait(receiver);
+    let lender = Lender { loan: Arc::new(sender), invariant: PhantomData };
+    work(&lender)
+}
+
+impl<'borrow> Lender<'borrow> {
+    pub fn source(&self, memory: &'borrow [u8]) -> Bytes {
+        // SAFETY: the borrow outlasts `lend`, which does not return while a handle exists.
+        unsafe { source_from_raw(memory.as_ptr(), memory.len(), self.loan.clone()) }
+    }
+
+    pub fn target(&self, memory: &'borrow mut [u8]) -> Target {
+        // SAFETY: as above, and the borrow is exclusive.
+        unsafe { Target::from_raw(memory.as_mut_ptr(), memory.len(), self.loan.clone()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{thread, time::Duration};
+
+    #[test]
+    fn a_loan_ends_only_when_the_other_thread_lets_go() {
+        let mut memory = [0u8; 2];
+        super::lend(|lender| {
+            let mut target = lender.target(&mut memory);
+            thread::spawn(move || {
+                thread::sleep(Duration::from_millis(50));
+                target.fill(1);
+            });
+        });
+        assert_eq!(memory, [1, 1]);
+    }
+}

@@ -1,0 +1,31 @@
+//! Memory that tensors live in, and the handles that keep it alive while I/O uses it.
+//!
+//! A source is a [`bytes::Bytes`], and a destination is a [`Target`]. Both are counted handles, so
+//! whoever moves the bytes decides when the memory may go.
+
+#![allow(unsafe_code)]
+
+mod allocator;
+mod arena;
+mod copy;
+pub mod fork;
+mod lend;
+mod mapping;
+mod pieces;
+mod pool;
+mod store;
+mod target;
+
+pub use arena::Arena;
+pub use copy::{Caching, copy};
+pub use lend::{Lender, lend};
+pub use pieces::{Piece, Pieces, total_bytes};
+pub use pool::{Buffer, Pool};
+pub use store::{Pinned, Store};
+pub use target::{Keepalive, Target};
+
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,167 @@
+//! Private buffers for results. They are reused, since fresh pages cost more than the copy.
+
+use std::{
+    collections::VecDeque,
+    io,
+    ops::{Deref, DerefMut},
+    slice,
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+
+use crate::{fork::Process, mapping::Mapping};
+
+/// Below this, the global allocator reuses memory by itself.
+const SMALLEST_POOLED_BYTES: usize = 128 << 10;
+/// What the pool may keep beyond the most that was ever in use at once.
+const SPARE_BYTES: usize = 32 << 20;
+/// How long an unused buffer is kept.
+const IDLE_TIME: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Default)]
+pub struct Pool(Arc<Mutex<Shelf>>);
+
+#[derive(Default)]
+struct Shelf {
+    /// Oldest first.
+    idle: VecDeque<(Mapping, Instant)>,
+    idle_bytes: usize,
+    lent_bytes: usize,
+    most_lent_bytes: usize,
+}
+
+impl Shelf {
+    fn remove(&mut self, position: usize) -> Option<Mapping> {
+        let (mapping, _) = self.idle.remove(position)?;
+        self.idle_bytes -= mapping.bytes();
+        Some(mapping)
+    }
+}
+
+impl Pool {
+    /// A buffer whose contents are zeros or an earlier result of this same pool.
+    pub fn take(&self, bytes: usize) -> io::Result<Buffer> {
+        if bytes < SMALLEST_POOLED_BYTES {
+            return Ok(Buffer { bytes, memory: Memory::Heap(vec![0; bytes.div_ceil(16)]) });
+        }
+        let mut shelf = self.0.lock();
+        let fits = |mapping: &Mapping| (bytes..=bytes.saturating_mul(2)).contains(&mapping.bytes());
+        let newest_fit = shelf.idle.iter().rposition(|(mapping, _)| fits(mapping));
+        let mapping = match newest_fit.and_then(|position| shelf.remove(position)) {
+            Some(mapping) => mapping,
+            // An eighth to spare lets ragged batches of similar size share a buffer.
+            None => Mapping::private(bytes.saturating_add(bytes / 8))?,
+        };
+        shelf.lent_bytes += mapping.bytes();
+        shelf.most_lent_bytes = shelf.most_lent_bytes.max(shelf.lent_bytes);
+        while shelf.lent_bytes + shelf.idle_bytes > shelf.most_lent_bytes + SPARE_BYTES {
+            shelf.remove(0);
+        }
+        let home = (Arc::downgrade(&self.0), Process::current());
+        Ok(Buffer { bytes, memory: Memory::Pooled(Some(mapping), home) })
+    }
+
+    /// Gives buffers that have long been idle back to the system.
+    pub fn trim(&self, now: Instant) {
+        let mut shelf = self.0.lock();
+        while shelf.idle.front().is_some_and(|&(_, since)| since + IDLE_TIME <= now) {
+            shelf.remove(0);
+        }
+        shelf.most_lent_bytes = shelf.most_lent_bytes.min(shelf.lent_bytes + shelf.idle_bytes);
+    }
+
+    /// Gives every idle buffer back to the system.
+    pub fn empty(&self) {
+        self.trim(Instant::now() + IDLE_TIME);
+    }
+}
+
+/// Writable memory, aligned for any dtype, that goes back to its pool when dropped.
+pub struct Buffer {
+    bytes: usize,
+    memory: Memory,
+}
+
+enum Memory {
+    Heap(Vec<u128>),
+    Pooled(Option<Mapping>, (Weak<Mutex<Shelf>>, Process)),
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        let start = match &self.memory {
+            Memory::Heap(words) => words.as_ptr().cast(),
+            Memory::Pooled(mapping, _) => mapping.as_ref().expect("kept until dropped").pointer(0),
+        };
+        // SAFETY: the memory is initialised, at least this long, and owned by `self`.
+        unsafe { slice::from_raw_parts(start, self.bytes) }
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        let start = match &mut self.memory {
+            Memory::Heap(words) => words.as_mut_ptr().cast(),
+            Memory::Pooled(mapping, _) => mapping.as_ref().expect("kept until dropped").pointer(0),
+        };
+        // SAFETY: as in `deref`, and `self` is borrowed exclusively.
+        unsafe { slice::from_raw_parts_mut(start, self.bytes) }
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl AsMut<[u8]> for Buffer {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // In a forked child, the pool's lock may be held by a thread that does not exist there.
+        if let Memory::Pooled(mapping, (shelf, process)) = &mut self.memory
+            && process.is_current()
+            && let (Some(mapping), Some(shelf)) = (mapping.take(), shelf.upgrade())
+        {
+            let mut shelf = shelf.lock();
+            shelf.lent_bytes -= mapping.bytes();
+            shelf.idle_bytes += mapping.bytes();
+            shelf.idle.push_back((mapping, Instant::now()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dropped_buffer_is_reused_and_a_held_one_is_not() {
+        let pool = Pool::default();
+        let mut first = pool.take(1 << 20).unwrap();
+        first[0] = 7;
+        assert_eq!(pool.take(1 << 20).unwrap()[0], 0);
+        drop(first);
+        assert_eq!(pool.take((1 << 20) + 100).unwrap()[0], 7);
+    }
+
+    #[test]
+    fn growing_sizes_do_not_pile_up_and_idle_buffers_go() {
+        let pool = Pool::default();
+        for step in 1..50 {
+            pool.take(step * (20 << 20)).unwrap();
+        }
+        assert!(pool.0.lock().idle_bytes <= 49 * (20 << 20) / 8 * 9 + SPARE_BYTES);
+        pool.trim(Instant::now() + IDLE_TIME);
+        assert_eq!(pool.0.lock().idle_bytes, 0);
+    }
+}

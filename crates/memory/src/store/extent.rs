@@ -1,0 +1,130 @@
+//! One extent: where its bytes lie, and which of them are freed or pinned.
+
+use std::ops::Range;
+
+use rangemap::RangeSet;
+use tensorferry_protocol::unit::{GRANULE_BYTES, Spans};
+
+use crate::allocator::Allocator;
+
+pub(super) struct Extent {
+    bytes: u64,
+    /// Where its first byte lies in the arena.
+    start: u64,
+    /// Absent for an extent in one piece, whole and unpinned. A unit may have millions of those.
+    detail: Option<Box<Detail>>,
+}
+
+#[derive(Default)]
+struct Detail {
+    /// The offsets in the extent and in the arena of each piece after the first.
+    pieces: Vec<(u64, u64)>,
+    freed: RangeSet<u64>,
+    /// The granules of `freed` that the allocator has back.
+    returned: RangeSet<u64>,
+    /// Whether a pin has kept freed granules from the allocator.
+    deferred: bool,
+    pins: Vec<(u64, Range<u64>)>,
+}
+
+impl Extent {
+    pub(super) fn new(bytes: u64, ranges: Vec<Range<u64>>) -> Self {
+        let mut offset = 0;
+        let pieces = ranges.windows(2).map(|pair| {
+            offset += pair[0].end - pair[0].start;
+            (offset, pair[1].start)
+        });
+        let detail = (ranges.len() > 1)
+            .then(|| Box::new(Detail { pieces: pieces.collect(), ..Detail::default() }));
+        Self { bytes, start: ranges[0].start, detail }
+    }
+
+    pub(super) fn has(&self, range: &Range<u64>) -> bool {
+        range.start < range.end
+            && range.end <= self.bytes
+            && self.detail.as_ref().is_none_or(|detail| !detail.freed.overlaps(range))
+    }
+
+    pub(super) fn is_gone(&self) -> bool {
+        let first = self.detail.as_ref().and_then(|detail| detail.returned.first());
+        first == Some(&(0..self.rounded_bytes()))
+    }
+
+    /// Appends the arena's ranges for `range`, joined to the last one where they continue it.
+    pub(super) fn locate(&self, mut range: Range<u64>, spans: &mut Spans) {
+        let pieces = self.detail.as_ref().map_or(&[][..], |detail| &detail.pieces);
+        let mut next = pieces.partition_point(|&(offset, _)| offset <= range.start);
+        while !range.is_empty() {
+            let (offset, start) = next.checked_sub(1).map_or((0, self.start), |at| pieces[at]);
+            let end = pieces.get(next).map_or(range.end, |&(offset, _)| offset.min(range.end));
+            let span = start + (range.start - offset)..start + (end - offset);
+            match spans.last_mut() {
+                Some(last) if last.end == span.start => last.end = span.end,
+                _ => spans.push(span),
+            }
+            range.start = end;
+            next += 1;
+        }
+    }
+
+    /// Returns whether this is the first range of pin `number` here.
+    pub(super) fn pin(&mut self, number: u64, range: Range<u64>) -> bool {
+        let pins = &mut self.detail.get_or_insert_default().pins;
+        let first = pins.last().is_none_or(|&(last, _)| last != number);
+        pins.push((number, range));
+        first
+    }
+
+    pub(super) fn unpin(&mut self, number: u64, allocator: &mut Allocator) {
+        let Some(detail) = &mut self.detail else { return };
+        detail.pins.retain(|&(pin, _)| pin != number);
+        if detail.pins.is_empty() && detail.pieces.is_empty() && detail.freed.is_empty() {
+            self.detail = None;
+        } else if std::mem::take(&mut detail.deferred) {
+            self.reclaim(0..self.rounded_bytes(), allocator);
+        }
+    }
+
+    pub(super) fn free(&mut self, range: Range<u64>, allocator: &mut Allocator) {
+        // The slack after the last byte goes with it.
+        let end = if range.end >= self.bytes { self.rounded_bytes() } else { range.end };
+        if range.start < end.min(self.bytes) {
+            self.detail.get_or_insert_default().freed.insert(range.start..end);
+            self.reclaim(outward(&(range.start..end)), allocator);
+        }
+    }
+
+    /// Gives the allocator the granules in `window` that are wholly freed and not pinned.
+    fn reclaim(&mut self, window: Range<u64>, allocator: &mut Allocator) {
+        let Some(detail) = &mut self.detail else { return };
+        let mut ready = RangeSet::new();
+        for freed in detail.freed.overlapping(&window) {
+            let whole = inward(&(freed.start.max(window.start)..freed.end.min(window.end)));
+            if !whole.is_empty() {
+                ready.extend(detail.returned.gaps(&whole));
+            }
+        }
+        for pinned in detail.pins.iter().map(|(_, range)| outward(range)) {
+            if ready.overlaps(&pinned) {
+                detail.deferred = true;
+                ready.remove(pinned);
+            }
+        }
+        detail.returned.extend(ready.iter().cloned());
+        let mut spans = Spans::new();
+        ready.into_iter().for_each(|range| self.locate(range, &mut spans));
+        spans.into_iter().for_each(|span| allocator.free(span));
+    }
+
+    fn rounded_bytes(&self) -> u64 {
+        self.bytes.next_multiple_of(GRANULE_BYTES)
+    }
+}
+
+fn inward(range: &Range<u64>) -> Range<u64> {
+    range.start.next_multiple_of(GRANULE_BYTES)..range.end / GRANULE_BYTES * GRANULE_BYTES
+}
+
+fn outward(range: &Range<u64>) -> Range<u64> {
+    range.start / GRANULE_BYTES * GRANULE_BYTES..range.end.next_multiple_of(GRANULE_BYTES)
+}

@@ -1,0 +1,134 @@
+//! A unit's end of every payload transport: its channels, and the holds on each.
+
+use std::{collections::HashMap, io, sync::Arc};
+
+use dashmap::DashMap;
+use tensorferry_memory::{Arena, Keepalive, total_bytes};
+use tensorferry_protocol::{
+    ChannelId, Error, ErrorKind, HoldId, Result, limits, random_id, unit::Spans,
+};
+
+use crate::{ChannelOffer, OpenChannel, Token, Workers, message::PeerId, shm};
+
+/// What a hold lets its client do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Write,
+    Read,
+    /// Read, for as long as the user likes.
+    View,
+}
+
+/// Memory that a client may touch. The unit reuses it only once this has been dropped.
+pub struct Hold {
+    pub access: Access,
+    pub spans: Spans,
+    /// Tells the unit when it is dropped.
+    pub pin: Box<dyn Send + Sync>,
+}
+
+pub struct Gateway {
+    pub(crate) arena: Arc<Arena>,
+    pub(crate) workers: Workers,
+    socket_name: String,
+    channels: DashMap<ChannelId, Holds>,
+    /// The channels that close with a message connection.
+    by_peer: DashMap<PeerId, Vec<ChannelId>>,
+}
+
+struct Holds {
+    /// Dropped before the holds, as it is declared first. That must end the client's access.
+    _fence: Option<Keepalive>,
+    holds: HashMap<u64, Arc<Hold>>,
+    view_bytes: usize,
+}
+
+impl Gateway {
+    /// Starts serving `arena`, on the current runtime.
+    pub fn start(arena: Arc<Arena>, token: Token, workers: Workers) -> io::Result<Arc<Self>> {
+        let socket_name = format!("tensorferry-{:016x}", random_id());
+        let listener = shm::bind(&socket_name)?;
+        let (channels, by_peer) = Default::default();
+        let gateway = Arc::new(Self { arena, workers, socket_name, channels, by_peer });
+        tokio::spawn(shm::listen(listener, token, gateway.clone()));
+        Ok(gateway)
+    }
+
+    pub fn open(&self, request: OpenChannel, peer: PeerId) -> Result<ChannelOffer> {
+        match request {
+            OpenChannel::Zmq => Ok(ChannelOffer::Zmq(self.add_for_peer(peer, None))),
+            OpenChannel::Shm => Ok(ChannelOffer::Shm(self.socket_name.clone())),
+        }
+    }
+
+    /// Adds a hold. If it is refused, it is dropped.
+    pub fn grant(&self, id: HoldId, hold: Hold) -> Result<()> {
+        let mut channel = self.channels.get_mut(&id.channel).ok_or_else(closed)?;
+        limits::HOLDS_PER_CLIENT.check(channel.holds.len() + 1)?;
+        if channel.holds.contains_key(&id.number) {
+            return Err(ErrorKind::Conflict.error("the hold exists already"));
+        }
+        if hold.access == Access::View {
+            let (held, quota) = (channel.view_bytes, self.arena.bytes() as usize / 2);
+            let bytes = total_bytes(&hold.spans);
+            if held > 0 && held + bytes > quota {
+                return Err(ErrorKind::LimitExceeded.error(format!(
+                    "this client's views hold {held} bytes of the unit, and {bytes} more would \
+                     pass half of it; drop a view, or get a copy"
+                )));
+            }
+            channel.view_bytes += bytes;
+        }
+        channel.holds.insert(id.number, Arc::new(hold));
+        Ok(())
+    }
+
+    pub fn release(&self, id: HoldId) {
+        if let Some(mut channel) = self.channels.get_mut(&id.channel)
+            && let Some(hold) = channel.holds.remove(&id.number)
+            && hold.access == Access::View
+        {
+            channel.view_bytes -= total_bytes(&hold.spans);
+        }
+    }
+
+    pub fn disconnected(&self, peer: PeerId) {
+        for channel in self.by_peer.remove(&peer).into_iter().flat_map(|(_, channels)| channels) {
+            self.close(channel);
+        }
+    }
+
+    /// How many holds are for a transfer that is under way.
+    pub fn transfers(&self) -> usize {
+        let count =
+            |holds: &Holds| holds.holds.values().filter(|hold| hold.access != Access::View).count();
+        self.channels.iter().map(|channel| count(&channel)).sum()
+    }
+
+    pub(crate) fn hold(&self, id: HoldId) -> Result<Arc<Hold>> {
+        let channel = self.channels.get(&id.channel).ok_or_else(closed)?;
+        channel.holds.get(&id.number).cloned().ok_or_else(closed)
+    }
+
+    /// Makes a channel that lasts until [`Self::close`].
+    pub(crate) fn add(&self, fence: Option<Keepalive>) -> ChannelId {
+        let id = ChannelId(random_id());
+        self.channels.insert(id, Holds { _fence: fence, holds: HashMap::new(), view_bytes: 0 });
+        id
+    }
+
+    /// Makes a channel that closes with `peer`'s message connection.
+    pub(crate) fn add_for_peer(&self, peer: PeerId, fence: Option<Keepalive>) -> ChannelId {
+        let id = self.add(fence);
+        self.by_peer.entry(peer).or_default().push(id);
+        id
+    }
+
+    pub(crate) fn close(&self, channel: ChannelId) {
+        self.channels.remove(&channel);
+    }
+}
+
+fn closed() -> Error {
+    ErrorKind::Interrupted.error("the unit has closed this channel")
+}

@@ -1,0 +1,168 @@
+//! Both ends of every connection prove the token before anything else. It never travels.
+
+use std::{fmt, io, net::SocketAddr, sync::Arc};
+
+use bytes::Bytes;
+use hmac::{Hmac, Mac};
+use serde::{Deserialize, Serialize};
+use sha2::Sha256;
+use tensorferry_protocol::{Error, ErrorKind, Result, WIRE_VERSION, codec, limits};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::zmtp::{Framed, Message};
+
+const PRODUCT: [u8; 11] = *b"tensorferry";
+
+/// The cluster's shared secret, or the lack of one.
+#[derive(Clone, Default)]
+pub struct Token(Option<Arc<str>>);
+
+impl Token {
+    /// White space around the text, as a file or a shell leaves it, is not part of the token.
+    pub fn new(text: Option<&str>) -> Self {
+        Self(text.map(str::trim).filter(|text| !text.is_empty()).map(Arc::from))
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.0.is_some()
+    }
+
+    fn sign(&self, role: &str, hello: &Hello, challenge: &Challenge) -> Hmac<Sha256> {
+        let key = self.0.as_deref().unwrap_or_default().as_bytes();
+        let mac = Hmac::new_from_slice(key).expect("HMAC takes a key of any length");
+        mac.chain_update(codec::encode(&(role, hello, challenge)))
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(if self.is_set() { "Token(set)" } else { "Token(unset)" })
+    }
+}
+
+/// What a connection is for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Purpose {
+    Messages,
+    /// `zmq` payload for the named unit.
+    Stream(String),
+    SharedMemory,
+}
+
+/// Follows the product's name and the wire version, which lead the first frame in every release.
+#[derive(Serialize, Deserialize)]
+struct Hello {
+    nonce: [u8; 32],
+    purpose: Purpose,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Challenge {
+    nonce: [u8; 32],
+    has_token: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Welcome {
+    proof: [u8; 32],
+    /// The dialler's address, as the node sees it.
+    dialler: Option<SocketAddr>,
+}
+
+/// A connection that can carry the handshake.
+pub(crate) trait Exchange {
+    async fn say(&mut self, frame: Vec<u8>) -> io::Result<()>;
+    async fn hear(&mut self) -> io::Result<Bytes>;
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Exchange for Framed<S> {
+    async fn say(&mut self, frame: Vec<u8>) -> io::Result<()> {
+        self.send(&Message { body: frame.into(), payload: Bytes::new() }).await
+    }
+
+    async fn hear(&mut self) -> io::Result<Bytes> {
+        // The greeting and READY come before the two messages that a dialler sends.
+        Ok(self.receive(limits::HANDSHAKE_BYTES / 3).await?.body)
+    }
+}
+
+/// The dialler's side. Returns its own address as the node sees it.
+pub(crate) async fn introduce(
+    peer: &mut impl Exchange,
+    token: &Token,
+    purpose: Purpose,
+) -> Result<Option<SocketAddr>> {
+    let hello = Hello { nonce: nonce(), purpose };
+    peer.say(codec::encode(&(PRODUCT, WIRE_VERSION, &hello))).await.map_err(unreachable)?;
+    let reply = peer.hear().await.map_err(unreachable)?;
+    let challenge: Challenge = codec::decode(same_version(&reply)?)?;
+    if challenge.has_token != token.is_set() {
+        return Err(ErrorKind::Unauthorized.error(if challenge.has_token {
+            "the node needs a token; set TENSORFERRY_TOKEN"
+        } else {
+            "a token was given, but the node has none; unset TENSORFERRY_TOKEN or give it to the node"
+        }));
+    }
+    let proof = token.sign("dialler", &hello, &challenge).finalize().into_bytes();
+    peer.say(proof.to_vec()).await.map_err(unreachable)?;
+    let welcome: Option<Welcome> = codec::decode(&peer.hear().await.map_err(unreachable)?)?;
+    let welcome = welcome.ok_or_else(wrong_token)?;
+    token
+        .sign("node", &hello, &challenge)
+        .verify_slice(&welcome.proof)
+        .map_err(|_| wrong_token())?;
+    Ok(welcome.dialler)
+}
+
+/// The node's side.
+pub(crate) async fn admit(
+    peer: &mut impl Exchange,
+    token: &Token,
+    dialler: Option<SocketAddr>,
+) -> Result<Purpose> {
+    let first = peer.hear().await.map_err(unreachable)?;
+    let challenge = Challenge { nonce: nonce(), has_token: token.is_set() };
+    // Sent whatever the dialler's version, so that it can name the mismatch too.
+    peer.say(codec::encode(&(PRODUCT, WIRE_VERSION, &challenge))).await.map_err(unreachable)?;
+    let hello: Hello = codec::decode(same_version(&first)?)?;
+    let proof = peer.hear().await.map_err(unreachable)?;
+    let proved = token.sign("dialler", &hello, &challenge).verify_slice(&proof).is_ok();
+    let welcome = proved.then(|| Welcome {
+        proof: token.sign("node", &hello, &challenge).finalize().into_bytes().into(),
+        dialler,
+    });
+    peer.say(codec::encode(&welcome)).await.map_err(unreachable)?;
+    if proved { Ok(hello.purpose) } else { Err(wrong_token()) }
+}
+
+/// Bounds a handshake in time.
+pub(crate) async fn promptly<T>(handshake: impl Future<Output = Result<T>>) -> Result<T> {
+    let time = limits::HANDSHAKE_TIME;
+    let late = |_| ErrorKind::Unavailable.error(format!("no handshake within {time:?}"));
+    tokio::time::timeout(time, handshake).await.map_err(late)?
+}
+
+fn same_version(frame: &[u8]) -> Result<&[u8]> {
+    match codec::decode_front::<([u8; 11], u32)>(frame) {
+        Ok(((PRODUCT, WIRE_VERSION), rest)) => Ok(rest),
+        Ok(((PRODUCT, theirs), _)) => Err(ErrorKind::Protocol.error(format!(
+            "the peer speaks wire version {theirs} and this build speaks {WIRE_VERSION}; \
+             use one release of tensorferry on both"
+        ))),
+        _ => Err(ErrorKind::Protocol.error("the peer is not tensorferry")),
+    }
+}
+
+fn nonce() -> [u8; 32] {
+    let mut nonce = [0; 32];
+    getrandom::fill(&mut nonce).expect("the kernel gives no random bytes");
+    nonce
+}
+
+fn wrong_token() -> Error {
+    ErrorKind::Unauthorized.error("the token is not the cluster's; check TENSORFERRY_TOKEN")
+}
+
+pub(crate) fn unreachable(cause: impl fmt::Display) -> Error {
+    ErrorKind::Unavailable.error(cause.to_string())
+}

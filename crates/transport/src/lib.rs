@@ -1,0 +1,20 @@
+//! How bytes get from one process to another.
+//!
+//! Typed messages travel on a [`message`] link, over ZMTP. Payload travels on a [`Channel`] to a
+//! unit's [`Gateway`], in one folder for each transport.
+
+mod channel;
+#[cfg(test)]
+mod conformance;
+mod gateway;
+mod handshake;
+pub mod message;
+mod shm;
+mod workers;
+mod zmq;
+pub mod zmtp;
+
+pub use channel::{Channel, ChannelOffer, Chosen, Grant, OpenChannel, open_channel};
+pub use gateway::{Access, Gateway, Hold};
+pub use handshake::Token;
+pub use workers::Workers;

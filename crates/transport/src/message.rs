@@ -1,0 +1,14 @@
+//! Typed requests and replies between actors, whether in one process or two.
+
+mod connection;
+mod dealer;
+mod link;
+mod listener;
+mod peer;
+
+pub use link::{Address, Deadline, Link};
+pub use listener::listen;
+pub use peer::{Host, Incoming, PeerId, Replier};
+
+/// The actor name at which the link itself answers, to show that the node is alive.
+const PING: &str = "";

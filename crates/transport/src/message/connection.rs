@@ -1,0 +1,158 @@
+//! One open connection of a link: its requests in flight, and its heartbeats.
+
+use std::{
+    io,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use bytes::Bytes;
+use dashmap::DashMap;
+use tensorferry_protocol::{
+    Error, ErrorKind, Result,
+    codec::{self, RequestHeader},
+    limits::{HEARTBEAT_INTERVAL, LINK_SILENCE},
+};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, MissedTickBehavior, interval_at},
+};
+
+use super::PING;
+use crate::zmtp::Message;
+
+/// Carries whole messages to a node and back.
+pub(super) trait Pipe: Send + 'static {
+    fn send(&mut self, message: Message) -> impl Future<Output = io::Result<()>> + Send;
+    /// Loses nothing when cancelled.
+    fn receive(&mut self) -> impl Future<Output = io::Result<Message>> + Send;
+}
+
+/// Closes when dropped, after sending what is queued.
+pub(super) struct Connection {
+    /// Bounded by the calls that a client admits.
+    outbox: mpsc::UnboundedSender<Message>,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    last_id: AtomicU64,
+    in_flight: DashMap<u64, oneshot::Sender<Message>>,
+    failure: OnceLock<String>,
+}
+
+impl Connection {
+    pub(super) fn start(pipe: impl Pipe) -> Self {
+        let (outbox, queued) = mpsc::unbounded_channel();
+        let shared = Arc::new(Shared {
+            last_id: AtomicU64::new(0),
+            in_flight: DashMap::with_shard_amount(2),
+            failure: OnceLock::new(),
+        });
+        tokio::spawn(shared.clone().run(pipe, queued));
+        Self { outbox, shared }
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        !self.outbox.is_closed()
+    }
+
+    pub(super) fn next_id(&self) -> u64 {
+        self.shared.next_id()
+    }
+
+    pub(super) fn send(&self, message: Message) -> Result<()> {
+        self.outbox.send(message).map_err(|_| self.failure(ErrorKind::Unavailable))
+    }
+
+    /// Sends the request numbered `id`, and returns what follows that number in its reply.
+    pub(super) async fn exchange(&self, id: u64, request: Message) -> Result<Message> {
+        struct Forget<'a>(&'a Shared, u64);
+
+        impl Drop for Forget<'_> {
+            fn drop(&mut self) {
+                self.0.in_flight.remove(&self.1);
+            }
+        }
+
+        let (sender, reply) = oneshot::channel();
+        self.shared.in_flight.insert(id, sender);
+        let _forget = Forget(&self.shared, id);
+        self.send(request)?;
+        reply.await.map_err(|_| self.failure(ErrorKind::Interrupted))
+    }
+
+    fn failure(&self, kind: ErrorKind) -> Error {
+        kind.error(self.shared.failure.get().map_or("the link was closed", String::as_str))
+    }
+}
+
+impl Shared {
+    fn next_id(&self) -> u64 {
+        self.last_id.fetch_add(1, Relaxed) + 1
+    }
+
+    async fn run(
+        self: Arc<Self>,
+        mut pipe: impl Pipe,
+        mut queued: mpsc::UnboundedReceiver<Message>,
+    ) {
+        if let Err(error) = self.pump(&mut pipe, &mut queued).await {
+            let _ = self.failure.set(error.to_string());
+        }
+        // In this order, no request can be added after the last one has been failed.
+        queued.close();
+        self.in_flight.clear();
+    }
+
+    async fn pump(
+        &self,
+        pipe: &mut impl Pipe,
+        queued: &mut mpsc::UnboundedReceiver<Message>,
+    ) -> io::Result<()> {
+        let mut beats = interval_at(Instant::now() + HEARTBEAT_INTERVAL, HEARTBEAT_INTERVAL);
+        // Beats are counted and not timed, so that a pause of this process is not the node's fault.
+        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut silent_beats = 0;
+        loop {
+            tokio::select! {
+                biased;
+                message = queued.recv() => match message {
+                    Some(message) => pipe.send(message).await?,
+                    None => return Ok(()),
+                },
+                reply = pipe.receive() => {
+                    silent_beats = 0;
+                    self.complete(reply?)?;
+                }
+                _ = beats.tick() => {
+                    if silent_beats > 0 || !self.in_flight.is_empty() {
+                        silent_beats += 1;
+                    }
+                    if HEARTBEAT_INTERVAL * silent_beats > LINK_SILENCE {
+                        return Err(io::Error::other(format!("silent for {LINK_SILENCE:?}")));
+                    } else if silent_beats > 1 {
+                        pipe.send(self.ping()).await?;
+                    }
+                }
+            }
+        }
+    }
+
+    fn complete(&self, mut reply: Message) -> io::Result<()> {
+        let (id, rest) = codec::decode_front::<u64>(&reply.body).map_err(io::Error::other)?;
+        reply.body = reply.body.slice_ref(rest);
+        if let Some((_, caller)) = self.in_flight.remove(&id) {
+            let _ = caller.send(reply);
+        }
+        Ok(())
+    }
+
+    fn ping(&self) -> Message {
+        let id = self.next_id();
+        let header = RequestHeader { id, trace: 0, timeout_millis: 0, actor: PING, message: "" };
+        Message { body: codec::encode(&header).into(), payload: Bytes::new() }
+    }
+}

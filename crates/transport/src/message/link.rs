@@ -1,0 +1,187 @@
+//! The dialling end of a message link, and the addresses of the actors behind it.
+
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tensorferry_protocol::{
+    Error, ErrorKind, Request, Result,
+    codec::{self, RequestHeader},
+    limits, random_id,
+};
+
+use super::{Host, connection::Connection, dealer::Dealer, peer::LocalPipe};
+use crate::{Token, zmtp::Message};
+
+/// An actor answers a waiting request at its deadline, with the reason. This lets that arrive.
+const REPLY_GRACE: Duration = Duration::from_secs(1);
+
+/// When a call must end, and the id that follows it through the logs.
+#[derive(Clone, Copy, Debug)]
+pub struct Deadline {
+    pub at: Instant,
+    pub trace: u64,
+}
+
+impl Deadline {
+    pub fn after(time: Duration) -> Self {
+        Self::traced(time, random_id())
+    }
+
+    pub fn traced(time: Duration, trace: u64) -> Self {
+        const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+        Self { at: Instant::now() + time.min(YEAR), trace }
+    }
+
+    pub fn remaining(self) -> Duration {
+        self.at.saturating_duration_since(Instant::now())
+    }
+
+    pub fn has_passed(self) -> bool {
+        self.remaining().is_zero()
+    }
+}
+
+/// The way to one node. It dials when first used, and again after its connection breaks.
+pub struct Link {
+    route: Route,
+    connection: Mutex<Option<Arc<Connection>>>,
+    /// Held while dialling. It keeps the last failure for the callers that waited on that dial.
+    dialling: tokio::sync::Mutex<Option<(Instant, Error)>>,
+}
+
+enum Route {
+    Remote { address: String, token: Token },
+    Local(Arc<dyn Host>),
+}
+
+impl Link {
+    pub fn remote(address: &str, token: Token) -> Arc<Self> {
+        Self::new(Route::Remote { address: address.to_owned(), token })
+    }
+
+    /// To the node that this process hosts, with no socket.
+    pub fn local(host: Arc<dyn Host>) -> Arc<Self> {
+        Self::new(Route::Local(host))
+    }
+
+    fn new(route: Route) -> Arc<Self> {
+        Arc::new(Self { route, connection: Mutex::default(), dialling: Default::default() })
+    }
+
+    pub fn actor(self: &Arc<Self>, name: &str) -> Address {
+        Address { link: self.clone(), actor: name.into() }
+    }
+
+    /// The node's address and token, for dialling it for payload.
+    pub(crate) fn endpoint(&self) -> Result<(&str, &Token)> {
+        match &self.route {
+            Route::Remote { address, token } => Ok((address, token)),
+            Route::Local(_) => Err(ErrorKind::TransportUnusable.error("the link has no socket")),
+        }
+    }
+
+    fn open_connection(&self) -> Option<Arc<Connection>> {
+        self.connection.lock().clone().filter(|connection| connection.is_open())
+    }
+
+    async fn dial(&self) -> Result<Arc<Connection>> {
+        let asked = Instant::now();
+        let mut last_failure = self.dialling.lock().await;
+        if let Some(connection) = self.open_connection() {
+            return Ok(connection);
+        }
+        if let Some((_, error)) = last_failure.as_ref().filter(|(when, _)| *when >= asked) {
+            return Err(error.clone());
+        }
+        let connection = Arc::new(match &self.route {
+            Route::Local(host) => Connection::start(LocalPipe::new(host.clone())),
+            Route::Remote { address, token } => {
+                let dealer = Dealer::dial(address, token).await;
+                Connection::start(dealer.inspect_err(|error| {
+                    *last_failure = Some((Instant::now(), error.clone()));
+                })?)
+            }
+        });
+        *self.connection.lock() = Some(connection.clone());
+        Ok(connection)
+    }
+}
+
+/// An actor, in this process or another.
+#[derive(Clone)]
+pub struct Address {
+    link: Arc<Link>,
+    actor: Arc<str>,
+}
+
+impl Address {
+    pub fn name(&self) -> &str {
+        &self.actor
+    }
+
+    pub fn link(&self) -> &Arc<Link> {
+        &self.link
+    }
+
+    /// Asks once. The error is `Unavailable` if the request was not delivered, `Interrupted` if it
+    /// may have been, and otherwise the actor's own refusal.
+    pub async fn call<R: Request>(&self, request: &R, deadline: Deadline) -> Result<R::Reply> {
+        Ok(self.call_with(request, Bytes::new(), deadline).await?.0)
+    }
+
+    /// The same, with a small payload in each direction.
+    pub async fn call_with<R: Request>(
+        &self,
+        request: &R,
+        payload: Bytes,
+        deadline: Deadline,
+    ) -> Result<(R::Reply, Bytes)> {
+        let limit = (deadline.at + REPLY_GRACE).into();
+        let connection = match self.link.open_connection() {
+            Some(connection) => connection,
+            None => tokio::time::timeout_at(limit, Box::pin(self.link.dial()))
+                .await
+                .unwrap_or_else(|_| Err(ErrorKind::Unavailable.error("no connection in time")))
+                .map_err(|error| error.within(self))?,
+        };
+        let id = connection.next_id();
+        let message = Message { body: self.encode(id, request, deadline), payload };
+        limits::MESSAGE_BYTES.check(message.bytes())?;
+        let reply = tokio::time::timeout_at(limit, connection.exchange(id, message))
+            .await
+            .unwrap_or_else(|_| Err(ErrorKind::Interrupted.error("no reply by the deadline")))
+            .map_err(|error| error.within(self))?;
+        Ok((codec::decode::<Result<R::Reply>>(&reply.body)??, reply.payload))
+    }
+
+    /// Sends a request that needs no reply, from any thread, if a connection is open.
+    pub fn notify<R: Request>(&self, request: &R) {
+        if let Some(connection) = self.link.open_connection() {
+            let body = self.encode(0, request, Deadline::traced(limits::CALL_TIME, 0));
+            let _ = connection.send(Message { body, payload: Bytes::new() });
+        }
+    }
+
+    fn encode<R: Request>(&self, id: u64, request: &R, deadline: Deadline) -> Bytes {
+        let timeout_millis = deadline.remaining().as_micros().div_ceil(1000) as u64;
+        let Deadline { trace, .. } = deadline;
+        let header =
+            RequestHeader { id, trace, timeout_millis, actor: &self.actor, message: R::NAME };
+        codec::encode(&(header, request)).into()
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let actor = self.actor.trim_start_matches('@');
+        match &self.link.route {
+            Route::Remote { address, .. } => write!(formatter, "{actor} at {address}"),
+            Route::Local(_) => formatter.write_str(actor),
+        }
+    }
+}

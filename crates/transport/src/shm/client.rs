@@ -1,0 +1,189 @@
+//! Copies to and from a mapped arena.
+
+use std::{
+    io::{self, IoSliceMut},
+    mem::MaybeUninit,
+    os::{
+        fd::{AsFd, OwnedFd},
+        linux::net::SocketAddrExt,
+        unix::net,
+    },
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use futures::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
+use parking_lot::Mutex;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+use tensorferry_memory::{
+    Arena, Caching, Keepalive, Piece, Pieces, Target, copy, fork, total_bytes,
+};
+use tensorferry_protocol::{ChannelId, Error, ErrorKind, Result, Transport, unit::Spans};
+use tokio::{io::Interest, net::UnixStream};
+
+use crate::{
+    Channel, ChannelOffer, Grant, OpenChannel, Workers,
+    channel::wrong_offer,
+    handshake::{self, Purpose, unreachable},
+    message::{Address, Deadline},
+    zmtp::{self, Framed, Message, SocketType},
+};
+
+/// A copy up to this size takes less time than waking another thread.
+const IN_PLACE_BYTES: usize = 512 << 10;
+/// The most that one thread copies at a time, so that threads finish together and stop promptly.
+const SHARE_BYTES: usize = 2 << 20;
+
+struct Shm {
+    id: ChannelId,
+    arena: Arc<Arena>,
+    /// The unit keeps this channel's holds for as long as the socket is open.
+    socket: Arc<net::UnixStream>,
+    workers: Workers,
+}
+
+pub(crate) async fn open(
+    unit: &Address,
+    workers: &Workers,
+    deadline: Deadline,
+) -> Result<Arc<dyn Channel>> {
+    let ChannelOffer::Shm(name) = unit.call(&OpenChannel::Shm, deadline).await? else {
+        return Err(wrong_offer());
+    };
+    let (_, token) = unit.link().endpoint()?;
+    let stream = connect(name).await.map_err(|error| match error.kind() {
+        io::ErrorKind::ConnectionRefused => {
+            unusable("the unit is on another host or in another network namespace")
+        }
+        _ => unusable(error),
+    })?;
+    let (stream, id, file) = handshake::promptly(async {
+        let mut framed = Framed::greet(stream, SocketType::Dealer).await.map_err(unreachable)?;
+        handshake::introduce(&mut framed, token, Purpose::SharedMemory).await?;
+        framed.send(&Message::default()).await.map_err(unreachable)?;
+        let (id, file) = receive_arena(&framed.stream).await.map_err(unreachable)?;
+        Ok((framed.stream, id, file))
+    })
+    .await?;
+    let arena = Arena::open(file)
+        .map_err(|error| unusable(format_args!("the arena cannot be mapped: {error}")))?;
+    let socket = Arc::new(stream.into_std().map_err(unusable)?);
+    Ok(Arc::new(Shm { id, arena, socket, workers: workers.clone() }))
+}
+
+fn unusable(cause: impl ToString) -> Error {
+    ErrorKind::TransportUnusable.error(cause.to_string())
+}
+
+async fn connect(name: String) -> io::Result<UnixStream> {
+    let address = net::SocketAddr::from_abstract_name(name)?;
+    // It blocks while the unit's queue of new connections is full.
+    let stream =
+        tokio::task::spawn_blocking(move || net::UnixStream::connect_addr(&address)).await??;
+    stream.set_nonblocking(true)?;
+    fork::close_in_children(stream.as_fd());
+    UnixStream::from_std(stream)
+}
+
+async fn receive_arena(stream: &UnixStream) -> io::Result<(ChannelId, OwnedFd)> {
+    let receive = || {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let mut id = [0; 8];
+        let flags = RecvFlags::CMSG_CLOEXEC;
+        let received = recvmsg(stream, &mut [IoSliceMut::new(&mut id)], &mut control, flags)?;
+        let file = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+            _ => None,
+        });
+        let file = file.filter(|_| received.bytes == id.len());
+        let file = file
+            .ok_or_else(|| zmtp::invalid("no arena came; is this process out of descriptors?"))?;
+        Ok((ChannelId(u64::from_le_bytes(id)), file))
+    };
+    stream.async_io(Interest::READABLE, receive).await
+}
+
+impl Shm {
+    /// What must outlive any use of the granted spans.
+    fn keepalive(&self, grant: &Grant) -> Result<Keepalive> {
+        if !grant.spans.iter().all(|span| self.arena.contains(span)) {
+            return Err(ErrorKind::Protocol.error("the unit granted memory outside its arena"));
+        }
+        Ok(Arc::new((grant.guard.clone(), self.socket.clone())))
+    }
+
+    /// Cuts a transfer into shares, and runs `work` on each, on as many threads as help.
+    async fn transfer<P: Piece + Send + 'static>(
+        &self,
+        grant: Grant,
+        buffers: Vec<P>,
+        work: fn(&Arc<Arena>, &Keepalive, &Spans, Vec<P>, Caching),
+    ) -> Result<()> {
+        let bytes = total_bytes(&buffers);
+        grant.check(bytes)?;
+        let hold = self.keepalive(&grant)?;
+        let caching = Caching::for_transfer(bytes);
+        if bytes <= IN_PLACE_BYTES {
+            grant.spans.iter().for_each(|span| self.arena.warm(span));
+            work(&self.arena, &hold, &grant.spans, buffers, caching);
+            return Ok(());
+        }
+        let threads = self.workers.threads().min(bytes / IN_PLACE_BYTES);
+        let share_bytes = bytes.div_ceil(threads).next_multiple_of(4096).min(SHARE_BYTES);
+        let left = Arc::new(Mutex::new((Pieces::new(grant.spans), Pieces::new(buffers))));
+        let tasks = (0..threads).map(|_| {
+            let (arena, hold, left) = (self.arena.clone(), hold.clone(), left.clone());
+            self.workers.run(async move {
+                loop {
+                    let (spans, buffers) = {
+                        let (spans, buffers) = &mut *left.lock();
+                        (spans.take(share_bytes), buffers.take(share_bytes))
+                    };
+                    if spans.is_empty() {
+                        return;
+                    }
+                    spans.iter().for_each(|span| arena.warm(span));
+                    work(&arena, &hold, &spans, buffers, caching);
+                    tokio::task::yield_now().await;
+                }
+            })
+        });
+        join_all(tasks).await;
+        Ok(())
+    }
+}
+
+impl Channel for Shm {
+    fn id(&self) -> ChannelId {
+        self.id
+    }
+
+    fn transport(&self) -> Transport {
+        Transport::Shm
+    }
+
+    fn write(&self, grant: Grant, sources: Vec<Bytes>) -> BoxFuture<'_, Result<()>> {
+        self.transfer(grant, sources, |arena, hold, spans, sources, caching| {
+            let mut targets: Vec<_> = spans.iter().map(|span| arena.target(span, hold)).collect();
+            copy(&sources, &mut targets, caching);
+        })
+        .boxed()
+    }
+
+    fn read(&self, grant: Grant, targets: Vec<Target>) -> BoxFuture<'_, Result<()>> {
+        self.transfer(grant, targets, |arena, hold, spans, mut targets, caching| {
+            let sources: Vec<_> = spans.iter().map(|span| arena.source(span, hold)).collect();
+            copy(&sources, &mut targets, caching);
+        })
+        .boxed()
+    }
+
+    fn view(&self, grant: Grant) -> Result<Vec<Bytes>> {
+        let hold = self.keepalive(&grant)?;
+        Ok(grant.spans.iter().map(|span| self.arena.view(span, &hold)).collect())
+    }
+}

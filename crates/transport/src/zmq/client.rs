@@ -1,0 +1,170 @@
+//! Dials payload streams, and shares transfers among them.
+
+use std::{io, os::fd::AsFd, sync::Arc};
+
+use bytes::Bytes;
+use futures::{
+    FutureExt,
+    future::{BoxFuture, try_join_all},
+};
+use parking_lot::Mutex;
+use tensorferry_memory::{Piece, Pieces, Target, fork, total_bytes};
+use tensorferry_protocol::{ChannelId, Error, ErrorKind, Result, Transport, codec, limits::KIB};
+use tokio::{net::TcpStream, sync::Semaphore};
+
+use super::{
+    Order,
+    stream::{self, Stream},
+};
+use crate::{
+    Channel, ChannelOffer, Grant, OpenChannel, Token, Workers,
+    channel::wrong_offer,
+    handshake::{self, Purpose, unreachable},
+    message::{Address, Deadline},
+    zmtp::{Framed, SocketType},
+};
+
+/// Streams from one client to one unit.
+const MOST_STREAMS: usize = 4;
+/// A transfer takes one more stream for each this many bytes.
+const BYTES_PER_STREAM: usize = 2 << 20;
+
+struct Zmq {
+    id: ChannelId,
+    streams: Arc<Streams>,
+    workers: Workers,
+}
+
+struct Streams {
+    address: String,
+    token: Token,
+    unit: String,
+    idle: Mutex<Vec<Stream>>,
+    permits: Semaphore,
+}
+
+pub(crate) async fn open(
+    unit: &Address,
+    workers: &Workers,
+    deadline: Deadline,
+) -> Result<Arc<dyn Channel>> {
+    let ChannelOffer::Zmq(id) = unit.call(&OpenChannel::Zmq, deadline).await? else {
+        return Err(wrong_offer());
+    };
+    let (address, token) = unit.link().endpoint()?;
+    let streams = Streams {
+        address: address.to_owned(),
+        token: token.clone(),
+        unit: unit.name().to_owned(),
+        idle: Mutex::default(),
+        permits: Semaphore::new(MOST_STREAMS),
+    };
+    Ok(Arc::new(Zmq { id, streams: Arc::new(streams), workers: workers.clone() }))
+}
+
+/// The caller's side of one direction of transfer.
+trait Direction: Piece + Send + Sized + 'static {
+    const WRITE: bool;
+
+    fn exchange(
+        stream: &mut Stream,
+        order: Order,
+        buffers: Vec<Self>,
+    ) -> impl Future<Output = Result<()>> + Send;
+}
+
+impl Direction for Bytes {
+    const WRITE: bool = true;
+
+    async fn exchange(stream: &mut Stream, order: Order, sources: Vec<Self>) -> Result<()> {
+        stream::send(stream, &order, &sources).await.map_err(interrupted)?;
+        result(stream).await
+    }
+}
+
+impl Direction for Target {
+    const WRITE: bool = false;
+
+    async fn exchange(stream: &mut Stream, order: Order, targets: Vec<Self>) -> Result<()> {
+        stream::send(stream, &order, &[]).await.map_err(interrupted)?;
+        result(stream).await?;
+        stream::expect_data(stream, order.bytes as usize).await.map_err(interrupted)?;
+        stream::receive(stream, targets).await.map_err(interrupted)
+    }
+}
+
+async fn result(stream: &mut Stream) -> Result<()> {
+    let frame = stream::unless_stalled(stream.decoder.frame(&mut stream.stream, 4 * KIB));
+    codec::decode(&frame.await.map_err(interrupted)?.0)?
+}
+
+fn interrupted(error: io::Error) -> Error {
+    ErrorKind::Interrupted.error(error.to_string())
+}
+
+impl Streams {
+    async fn dial(&self) -> Result<Stream> {
+        handshake::promptly(async {
+            let socket = TcpStream::connect(&self.address).await.map_err(unreachable)?;
+            socket.set_nodelay(true).map_err(unreachable)?;
+            fork::close_in_children(socket.as_fd());
+            let mut stream =
+                Framed::greet(socket, SocketType::Dealer).await.map_err(unreachable)?;
+            handshake::introduce(&mut stream, &self.token, Purpose::Stream(self.unit.clone()))
+                .await?;
+            Ok(stream)
+        })
+        .await
+    }
+
+    /// A stream is reused only after a whole exchange. One that failed or was cancelled closes.
+    async fn exchange<D: Direction>(&self, order: Order, buffers: Vec<D>) -> Result<()> {
+        let _permit = self.permits.acquire().await.expect("the semaphore is never closed");
+        let idle = self.idle.lock().pop();
+        let mut stream = match idle {
+            Some(stream) => stream,
+            None => self.dial().await?,
+        };
+        D::exchange(&mut stream, order, buffers).await?;
+        self.idle.lock().push(stream);
+        Ok(())
+    }
+}
+
+impl Zmq {
+    async fn transfer<D: Direction>(&self, grant: Grant, buffers: Vec<D>) -> Result<()> {
+        let bytes = total_bytes(&buffers);
+        grant.check(bytes)?;
+        let count = (bytes / BYTES_PER_STREAM).clamp(1, MOST_STREAMS.min(self.workers.threads()));
+        let share_bytes = bytes.div_ceil(count).max(1);
+        let mut left = Pieces::new(buffers);
+        let shares = (0..bytes).step_by(share_bytes).map(|offset| {
+            let buffers = left.take(share_bytes);
+            let (offset, bytes) = (offset as u64, total_bytes(&buffers) as u64);
+            let order = Order { hold: grant.hold, write: D::WRITE, offset, bytes };
+            let streams = self.streams.clone();
+            self.workers.run(async move { streams.exchange(order, buffers).await })
+        });
+        let Streams { unit, address, .. } = &*self.streams;
+        let moved = try_join_all(shares).await;
+        moved.map(drop).map_err(|error| error.within(format_args!("{unit} at {address}")))
+    }
+}
+
+impl Channel for Zmq {
+    fn id(&self) -> ChannelId {
+        self.id
+    }
+
+    fn transport(&self) -> Transport {
+        Transport::Zmq
+    }
+
+    fn write(&self, grant: Grant, sources: Vec<Bytes>) -> BoxFuture<'_, Result<()>> {
+        self.transfer(grant, sources).boxed()
+    }
+
+    fn read(&self, grant: Grant, targets: Vec<Target>) -> BoxFuture<'_, Result<()>> {
+        self.transfer(grant, targets).boxed()
+    }
+}
