@@ -4,4 +4,4 @@ test-rdma: ## Test RDMA on a real device, or else between two guests (K=pattern 
 	CARGO=$(CARGO) python3 tests/rdma/run.py $(if $(K),-k $(K))
 
 lint-rdma:
-	$(CARGO) clippy --locked --workspace --all-targets --features tensorferry-verbs/rdma -- -D warnings
+	$(CARGO) clippy --locked --workspace --all-targets --features tensorferry-transport/rdma -- -D warnings

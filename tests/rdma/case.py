@@ -14,7 +14,7 @@ import unittest
 
 from hosts import ROOT, Host, Pair
 
-BUILD = "test --no-run --locked -p tensorferry-verbs --features rdma"
+BUILD = "test --no-run --locked -p tensorferry-verbs -p tensorferry-transport --features rdma"
 
 
 @functools.cache

@@ -9,7 +9,10 @@ use std::{
     os::fd::{AsRawFd, BorrowedFd, RawFd},
     sync::{
         Once,
-        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+        atomic::{
+            AtomicPtr, AtomicU64, AtomicUsize,
+            Ordering::{Acquire, Relaxed, Release},
+        },
     },
 };
 
@@ -24,6 +27,32 @@ impl Process {
 
     pub fn is_current(self) -> bool {
         self == Self::current()
+    }
+}
+
+/// A static that a forked child starts afresh, since a lock in it may be held by a thread that
+/// does not exist there.
+pub struct PerProcess<T>(AtomicPtr<(Process, T)>);
+
+impl<T: Default + Sync> PerProcess<T> {
+    #[expect(clippy::new_without_default, reason = "only a static can use it")]
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(std::ptr::null_mut()))
+    }
+
+    pub fn get(&'static self) -> &'static T {
+        loop {
+            let seen = self.0.load(Acquire);
+            // SAFETY: it is null or a leaked box, which is never freed.
+            if let Some((process, value)) = unsafe { seen.as_ref() }
+                && process.is_current()
+            {
+                return value;
+            }
+            // The loser of a race leaks one empty value.
+            let fresh = Box::leak(Box::new((Process::current(), T::default())));
+            let _ = self.0.compare_exchange(seen, fresh, Release, Relaxed);
+        }
     }
 }
 

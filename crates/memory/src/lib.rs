@@ -13,6 +13,7 @@ mod lend;
 mod mapping;
 mod pieces;
 mod pool;
+mod reuse;
 mod store;
 mod target;
 
@@ -21,6 +22,7 @@ pub use copy::{Caching, copy};
 pub use lend::{Lender, lend};
 pub use pieces::{Piece, Pieces, total_bytes};
 pub use pool::{Buffer, Pool};
+pub use reuse::{Lasting, Reuse, Reused};
 pub use store::{Pinned, Store};
 pub use target::{Keepalive, Target};
 

@@ -11,7 +11,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::{fork::Process, mapping::Mapping};
+use crate::{Lasting, Reuse, fork::Process, mapping::Mapping};
 
 /// Below this, the global allocator reuses memory by itself.
 const SMALLEST_POOLED_BYTES: usize = 128 << 10;
@@ -23,17 +23,38 @@ const IDLE_TIME: Duration = Duration::from_secs(60);
 #[derive(Clone, Default)]
 pub struct Pool(Arc<Mutex<Shelf>>);
 
+/// A mapping that transports know to be reused, so RDMA registers it only once.
+struct Pages(Arc<Mapping>, #[expect(dead_code, reason = "held to be dropped")] Reuse);
+
+impl Pages {
+    fn new(bytes: usize) -> io::Result<Self> {
+        let mapping = Arc::new(Mapping::private(bytes)?);
+        // SAFETY: the mapping is its own owner.
+        let all =
+            unsafe { Lasting::from_raw(mapping.pointer(0), mapping.bytes(), mapping.clone()) };
+        Ok(Self(mapping, Reuse::announce(all, false)))
+    }
+}
+
+impl Deref for Pages {
+    type Target = Mapping;
+
+    fn deref(&self) -> &Mapping {
+        &self.0
+    }
+}
+
 #[derive(Default)]
 struct Shelf {
     /// Oldest first.
-    idle: VecDeque<(Mapping, Instant)>,
+    idle: VecDeque<(Pages, Instant)>,
     idle_bytes: usize,
     lent_bytes: usize,
     most_lent_bytes: usize,
 }
 
 impl Shelf {
-    fn remove(&mut self, position: usize) -> Option<Mapping> {
+    fn remove(&mut self, position: usize) -> Option<Pages> {
         let (mapping, _) = self.idle.remove(position)?;
         self.idle_bytes -= mapping.bytes();
         Some(mapping)
@@ -47,12 +68,12 @@ impl Pool {
             return Ok(Buffer { bytes, memory: Memory::Heap(vec![0; bytes.div_ceil(16)]) });
         }
         let mut shelf = self.0.lock();
-        let fits = |mapping: &Mapping| (bytes..=bytes.saturating_mul(2)).contains(&mapping.bytes());
+        let fits = |mapping: &Pages| (bytes..=bytes.saturating_mul(2)).contains(&mapping.bytes());
         let newest_fit = shelf.idle.iter().rposition(|(mapping, _)| fits(mapping));
         let mapping = match newest_fit.and_then(|position| shelf.remove(position)) {
             Some(mapping) => mapping,
             // An eighth to spare lets ragged batches of similar size share a buffer.
-            None => Mapping::private(bytes.saturating_add(bytes / 8))?,
+            None => Pages::new(bytes.saturating_add(bytes / 8))?,
         };
         shelf.lent_bytes += mapping.bytes();
         shelf.most_lent_bytes = shelf.most_lent_bytes.max(shelf.lent_bytes);
@@ -86,7 +107,7 @@ pub struct Buffer {
 
 enum Memory {
     Heap(Vec<u128>),
-    Pooled(Option<Mapping>, (Weak<Mutex<Shelf>>, Process)),
+    Pooled(Option<Pages>, (Weak<Mutex<Shelf>>, Process)),
 }
 
 impl Deref for Buffer {

@@ -1,7 +1,7 @@
 //! A counted handle to memory that a transfer fills.
 
 use std::{
-    ops::{Deref, DerefMut},
+    ops::{Deref, DerefMut, Range},
     ptr::NonNull,
     slice,
     sync::Arc,
@@ -49,6 +49,15 @@ impl Target {
         (target, receiver.map(|buffer| buffer.expect("the owner sends when it drops")))
     }
 
+    /// Where the bytes lie, for a device that fills them.
+    pub fn addresses(&self) -> Range<usize> {
+        self.start.expose_provenance()..self.start.addr() + self.bytes
+    }
+
+    pub(crate) fn owner(&self) -> &Keepalive {
+        &self.owner
+    }
+
     /// Takes the first `bytes` off this target.
     pub fn split_to(&mut self, bytes: usize) -> Self {
         assert!(bytes <= self.bytes);
@@ -72,6 +81,12 @@ impl DerefMut for Target {
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: promised to `from_raw`; splitting never makes two targets overlap.
         unsafe { slice::from_raw_parts_mut(self.start, self.bytes) }
+    }
+}
+
+impl AsRef<[u8]> for Target {
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }
 

@@ -13,7 +13,7 @@ use tensorferry_protocol::{
 use crate::{
     Workers,
     message::{Address, Deadline},
-    shm, zmq,
+    rdma, shm, zmq,
 };
 
 /// Moves bytes between a caller's buffers and memory that a unit holds for it.
@@ -24,6 +24,11 @@ pub trait Channel: Send + Sync {
     fn id(&self) -> ChannelId;
 
     fn transport(&self) -> Transport;
+
+    /// The devices at both ends, where there is a choice of them.
+    fn route(&self) -> Option<&str> {
+        None
+    }
 
     /// Fills the granted spans from `sources`. On success the bytes are in the unit's memory.
     fn write(&self, grant: Grant, sources: Vec<Bytes>) -> BoxFuture<'_, Result<()>>;
@@ -78,6 +83,13 @@ pub struct Chosen {
     pub reason: String,
 }
 
+impl Chosen {
+    fn new(channel: Arc<dyn Channel>, why: &str) -> Self {
+        let reason = channel.route().map_or_else(|| why.into(), |route| format!("{why}; {route}"));
+        Self { channel, reason }
+    }
+}
+
 /// Opens a channel to `unit`. A transport that is named is used, or this fails.
 pub async fn open_channel(
     unit: &Address,
@@ -87,19 +99,19 @@ pub async fn open_channel(
 ) -> Result<Chosen> {
     if settings.transport != Transport::Auto {
         let transport = settings.transport;
-        let channel = open(transport, unit, workers, deadline)
+        let channel = open(transport, unit, settings, workers, deadline)
             .await
             .map_err(|error| error.within(format_args!("{transport} to unit {:?}", unit.name())))?;
-        return Ok(Chosen { channel, reason: "asked for by name".into() });
+        return Ok(Chosen::new(channel, "asked for by name"));
     }
     let mut passed_over = Vec::new();
     for transport in [Transport::Shm, Transport::Rdma, Transport::Zmq] {
-        match open(transport, unit, workers, deadline).await {
+        match open(transport, unit, settings, workers, deadline).await {
             Ok(channel) if passed_over.is_empty() => {
-                return Ok(Chosen { channel, reason: "auto: on the same host".into() });
+                return Ok(Chosen::new(channel, "auto: on the same host"));
             }
             Ok(channel) => {
-                return Ok(Chosen { channel, reason: format!("auto: {}", passed_over.join("; ")) });
+                return Ok(Chosen::new(channel, &format!("auto: {}", passed_over.join("; "))));
             }
             Err(error) if error.kind() == ErrorKind::TransportUnusable => {
                 passed_over.push(format!("no {transport}, as {error}"));
@@ -113,13 +125,15 @@ pub async fn open_channel(
 async fn open(
     transport: Transport,
     unit: &Address,
+    settings: &LinkSettings,
     workers: &Workers,
     deadline: Deadline,
 ) -> Result<Arc<dyn Channel>> {
     match transport {
         Transport::Zmq => zmq::open(unit, workers, deadline).await,
         Transport::Shm => shm::open(unit, workers, deadline).await,
-        _ => Err(ErrorKind::TransportUnusable.error("this build has no RDMA support")),
+        Transport::Rdma => rdma::open(unit, &settings.rdma, deadline).await,
+        _ => Err(ErrorKind::TransportUnusable.error("this build does not know it")),
     }
 }
 

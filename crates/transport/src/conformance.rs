@@ -13,23 +13,32 @@ use std::{
 use bytes::Bytes;
 use futures::{FutureExt, future::join_all};
 use tensorferry_memory::{Arena, Keepalive, Pieces, Target, total_bytes};
-use tensorferry_protocol::{ErrorKind, HoldId, LinkSettings, Transport, codec};
+use tensorferry_protocol::{ErrorKind, HoldId, LinkSettings, Request, Transport, codec};
 use tokio::net::TcpListener;
 
 use crate::{
     Access, Channel, Gateway, Grant, Hold, Token, Workers,
     message::{Deadline, Host, Incoming, Link, PeerId, listen},
     open_channel,
+    rdma::Negotiate,
 };
 
 const ARENA_BYTES: u64 = 24 << 20;
-const TIME_LIMIT: Duration = Duration::from_secs(120);
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 /// A gateway with no bookkeeping behind it: tests grant holds themselves.
 struct BareUnit(Arc<Gateway>);
 
 impl Host for BareUnit {
-    fn deliver(&self, _: &str, _: &str, request: Incoming) {
+    fn deliver(&self, _: &str, message: &str, request: Incoming) {
+        if message == Negotiate::NAME {
+            let (step, replier) = (codec::decode(&request.body).unwrap(), request.replier);
+            let answer = self.0.negotiate(&Default::default(), step, replier.peer());
+            tokio::spawn(answer.map(|answer| {
+                replier.send(answer.map(|answer| codec::encode(&answer)).as_deref(), Bytes::new());
+            }));
+            return;
+        }
         let offer = self.0.open(codec::decode(&request.body).unwrap(), request.replier.peer());
         request.replier.send(offer.map(|offer| codec::encode(&offer)).as_deref(), Bytes::new());
     }
@@ -43,30 +52,35 @@ impl Host for BareUnit {
     }
 }
 
-struct Pair {
-    gateway: Arc<Gateway>,
-    link: Arc<Link>,
-    channel: Arc<dyn Channel>,
+pub(crate) struct Pair {
+    pub(crate) gateway: Arc<Gateway>,
+    pub(crate) link: Arc<Link>,
+    pub(crate) channel: Arc<dyn Channel>,
     holds: AtomicU64,
 }
 
 impl Pair {
-    async fn start(transport: Transport) -> Self {
+    pub(crate) async fn start(transport: Transport) -> Self {
         let token = Token::new(Some("secret"));
         let arena = Arena::create(ARENA_BYTES).unwrap();
         let gateway = Gateway::start(arena, token.clone(), Workers::default()).unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let link = Link::remote(&listener.local_addr().unwrap().to_string(), token.clone());
         tokio::spawn(listen(listener, token, Arc::new(BareUnit(gateway.clone()))));
+        let channel = Self::open(&link, transport).await;
+        Self { gateway, link, channel, holds: AtomicU64::new(0) }
+    }
+
+    pub(crate) async fn open(link: &Arc<Link>, transport: Transport) -> Arc<dyn Channel> {
         let settings = LinkSettings { transport, ..LinkSettings::default() };
         let (unit, deadline) = (link.actor("unit"), Deadline::after(TIME_LIMIT));
         let chosen = open_channel(&unit, &settings, &Workers::default(), deadline).await.unwrap();
         assert_eq!(chosen.channel.transport(), transport);
-        Self { gateway, link, channel: chosen.channel, holds: AtomicU64::new(0) }
+        chosen.channel
     }
 
     /// The grant, and a handle that lives for as long as the unit has the hold.
-    fn grant(
+    pub(crate) fn grant(
         &self,
         access: Access,
         spans: impl IntoIterator<Item = Range<u64>>,
@@ -81,12 +95,12 @@ impl Pair {
         (Grant { hold, spans, guard: Arc::new(()) }, watch)
     }
 
-    fn stored(&self, span: Range<u64>) -> Bytes {
+    pub(crate) fn stored(&self, span: Range<u64>) -> Bytes {
         self.gateway.arena.source(&span, &(Arc::new(()) as Keepalive))
     }
 
     /// Writes and reads back `spans`, with the caller's side cut into buffers of `cut` bytes.
-    async fn round_trip(&self, spans: Vec<Range<u64>>, cut: usize) {
+    pub(crate) async fn round_trip(&self, spans: Vec<Range<u64>>, cut: usize) {
         let data = sample(total_bytes(&spans), spans[0].start);
         let sources = data.chunks(cut).map(|chunk| data.slice_ref(chunk)).collect();
         self.channel.write(self.grant(Access::Write, spans.clone()).0, sources).await.unwrap();
@@ -101,12 +115,12 @@ impl Pair {
     }
 }
 
-fn sample(bytes: usize, seed: u64) -> Bytes {
+pub(crate) fn sample(bytes: usize, seed: u64) -> Bytes {
     let period: Vec<u8> = (0..65_521u64).map(|at| ((at + seed) * 31 % 251) as u8).collect();
     Bytes::from(period.repeat(bytes.div_ceil(period.len()))).slice(..bytes)
 }
 
-async fn until_dropped<T>(watch: Weak<T>) {
+pub(crate) async fn until_dropped<T>(watch: Weak<T>) {
     while watch.strong_count() > 0 {
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
@@ -159,8 +173,8 @@ async fn holds_end_on_release_or_when_their_client_goes(pair: Pair) {
 }
 
 macro_rules! suite {
-    ($module:ident, $transport:expr) => {
-        suite!($module, $transport,
+    ($module:ident, $transport:expr, $when:meta) => {
+        suite!($module, $transport, $when,
             every_size_arrives_whole_and_touches_nothing_else
             thousands_of_scattered_pieces_keep_their_order
             concurrent_transfers_do_not_mix
@@ -169,11 +183,12 @@ macro_rules! suite {
             holds_end_on_release_or_when_their_client_goes
         );
     };
-    ($module:ident, $transport:expr, $($case:ident)*) => {
+    ($module:ident, $transport:expr, $when:meta, $($case:ident)*) => {
         mod $module {
             use super::*;
             $(
                 #[tokio::test]
+                #[$when]
                 async fn $case() {
                     let case = async { super::$case(Pair::start($transport).await).await };
                     tokio::time::timeout(TIME_LIMIT, case).await.unwrap();
@@ -183,8 +198,10 @@ macro_rules! suite {
     };
 }
 
-suite!(zmq, Transport::Zmq);
-suite!(shm, Transport::Shm);
+suite!(zmq, Transport::Zmq, cfg(test));
+suite!(shm, Transport::Shm, cfg(test));
+#[cfg(feature = "rdma")]
+suite!(rdma, Transport::Rdma, ignore = "needs an RDMA device");
 
 #[tokio::test]
 async fn a_zmq_stream_cannot_write_through_a_read_hold_or_a_released_one() {

@@ -3,12 +3,18 @@
 use std::{collections::HashMap, io, sync::Arc};
 
 use dashmap::DashMap;
+use futures::future::BoxFuture;
 use tensorferry_memory::{Arena, Keepalive, total_bytes};
 use tensorferry_protocol::{
-    ChannelId, Error, ErrorKind, HoldId, Result, limits, random_id, unit::Spans,
+    ChannelId, Error, ErrorKind, HoldId, RdmaSettings, Result, limits, random_id, unit::Spans,
 };
 
-use crate::{ChannelOffer, OpenChannel, Token, Workers, message::PeerId, shm};
+use crate::{
+    ChannelOffer, OpenChannel, Token, Workers,
+    message::PeerId,
+    rdma::{self, Negotiate, Negotiated},
+    shm,
+};
 
 /// What a hold lets its client do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +37,7 @@ pub struct Gateway {
     pub(crate) arena: Arc<Arena>,
     pub(crate) workers: Workers,
     socket_name: String,
+    rdma: rdma::Server,
     channels: DashMap<ChannelId, Holds>,
     /// The channels that close with a message connection.
     by_peer: DashMap<PeerId, Vec<ChannelId>>,
@@ -48,8 +55,8 @@ impl Gateway {
     pub fn start(arena: Arc<Arena>, token: Token, workers: Workers) -> io::Result<Arc<Self>> {
         let socket_name = format!("tensorferry-{:016x}", random_id());
         let listener = shm::bind(&socket_name)?;
-        let (channels, by_peer) = Default::default();
-        let gateway = Arc::new(Self { arena, workers, socket_name, channels, by_peer });
+        let (rdma, channels, by_peer) = Default::default();
+        let gateway = Arc::new(Self { arena, workers, socket_name, rdma, channels, by_peer });
         tokio::spawn(shm::listen(listener, token, gateway.clone()));
         Ok(gateway)
     }
@@ -59,6 +66,17 @@ impl Gateway {
             OpenChannel::Zmq => Ok(ChannelOffer::Zmq(self.add_for_peer(peer, None))),
             OpenChannel::Shm => Ok(ChannelOffer::Shm(self.socket_name.clone())),
         }
+    }
+
+    /// Answers a step of setting up or closing an RDMA channel. The answer can take seconds, while
+    /// the arena is pinned.
+    pub fn negotiate(
+        self: &Arc<Self>,
+        settings: &RdmaSettings,
+        request: Negotiate,
+        peer: PeerId,
+    ) -> BoxFuture<'static, Result<Negotiated>> {
+        self.rdma.negotiate(self, settings, request, peer)
     }
 
     /// Adds a hold. If it is refused, it is dropped.
@@ -126,6 +144,18 @@ impl Gateway {
 
     pub(crate) fn close(&self, channel: ChannelId) {
         self.channels.remove(&channel);
+    }
+
+    #[cfg(feature = "rdma")]
+    pub(crate) fn close_for_peer(&self, peer: PeerId, channel: ChannelId) {
+        self.by_peer.entry(peer).and_modify(|channels| channels.retain(|&id| id != channel));
+        self.close(channel);
+    }
+
+    /// Ends the client's access and keeps its holds, as a fault in the network would.
+    #[cfg(all(test, feature = "rdma"))]
+    pub(crate) fn break_fence(&self, channel: ChannelId) {
+        self.channels.get_mut(&channel).unwrap()._fence = None;
     }
 }
 

@@ -9,6 +9,7 @@ mod conformance;
 mod gateway;
 mod handshake;
 pub mod message;
+pub mod rdma;
 mod shm;
 mod workers;
 mod zmq;

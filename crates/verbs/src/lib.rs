@@ -10,38 +10,12 @@
 //!
 //! In a forked child, dropping any of these does nothing: the kernel's objects are the parent's.
 
-#![cfg(feature = "rdma")]
 #![allow(unsafe_code)]
 
-mod chain;
-mod completions;
-mod device;
-mod memory;
-mod queue_pair;
-mod requester;
-mod survey;
-#[cfg(test)]
-mod tests;
+mod facts;
+#[cfg(feature = "rdma")]
+mod ffi;
 
-pub use chain::Chain;
-pub use device::{Device, DeviceLimits, kernel_copies_on_fork};
-pub use memory::{Exposed, Region, Registered, Slot, Stable, Window, Writable};
-pub use queue_pair::{Endpoint, Path, Responder};
-pub use requester::{Failure, Finished, Requester};
-pub use survey::{Fabric, Gid, GidKind, Port, Survey, survey};
-
-use std::{io, ptr::NonNull};
-
-/// For the verbs that return an errno. Some providers return -1 and set `errno` instead.
-fn check(status: i32) -> io::Result<()> {
-    match status {
-        0 => Ok(()),
-        -1 => Err(io::Error::last_os_error()),
-        errno => Err(io::Error::from_raw_os_error(errno.abs())),
-    }
-}
-
-/// For the verbs that return a new object, or null with `errno` set.
-fn created<T>(object: *mut T) -> io::Result<NonNull<T>> {
-    NonNull::new(object).ok_or_else(io::Error::last_os_error)
-}
+pub use facts::{DeviceLimits, Endpoint, Fabric, Gid, GidKind, Path, Port, Window};
+#[cfg(feature = "rdma")]
+pub use ffi::*;

@@ -10,7 +10,8 @@ use std::{
 
 use bytes::Bytes;
 
-use crate::{memory::Pages, *};
+use super::memory::Pages;
+use crate::*;
 
 const MIB: usize = 1 << 20;
 
@@ -45,7 +46,7 @@ impl Watched {
 struct Connection {
     device: Arc<Device>,
     path: Path,
-    requester: Requester<()>,
+    requester: Requester,
     responder: Responder,
     remote: Watched,
 }
@@ -61,15 +62,15 @@ fn connect(bytes: usize, adjust: impl FnOnce(&mut Path, &mut Window)) -> Connect
     adjust(&mut path, &mut window);
     let device = Device::open(&port.device).unwrap();
     let mut requester = Requester::new(&device, path.clone()).unwrap();
-    let responder =
-        Responder::accept(&Arc::new(exposed), path.clone(), requester.endpoint()).unwrap();
+    let mut responder = Responder::new(&Arc::new(exposed), path.clone()).unwrap();
+    responder.connect(requester.endpoint()).unwrap();
     requester.connect(responder.endpoint(), window).unwrap();
     Connection { device, path, requester, responder, remote }
 }
 
 impl Connection {
-    fn run(&mut self, chain: Chain) -> Result<Finished<()>, Failure> {
-        self.requester.post_and_settle(chain, 0, ())?;
+    fn run(&mut self, chain: Chain) -> Result<Vec<Slot>, Failure> {
+        self.requester.post_and_settle(chain, 0)?;
         Ok(self.requester.wait(Instant::now() + Duration::from_secs(60))?.expect("in time"))
     }
 
@@ -145,10 +146,10 @@ fn a_slot_comes_back_with_what_was_read() {
     slot[..4].copy_from_slice(b"abcd");
     let mut chain = link.requester.chain();
     chain.write_slot(&[10..12, 0..2], slot);
-    let slot = link.run(chain).unwrap().slots.remove(0);
+    let slot = link.run(chain).unwrap().remove(0);
     let mut chain = link.requester.chain();
     chain.read_slot(&[0..3, 10..12], slot);
-    assert_eq!(link.run(chain).unwrap().slots[0][..5], *b"cd\0ab");
+    assert_eq!(link.run(chain).unwrap()[0][..5], *b"cd\0ab");
 }
 
 #[test]
@@ -180,7 +181,7 @@ fn a_buffer_is_held_until_its_queue_pair_is_destroyed() {
     let mut link = connect(MIB, |_, _| ());
     assert!(link.responder.fence());
     let target = Watched::new(4096);
-    link.requester.post(link.reading(&[0..4096], &target), ()).unwrap();
+    link.requester.post(link.reading(&[0..4096], &target)).unwrap();
     assert!(link.requester.wait(Instant::now()).unwrap().is_none());
     assert!(target.is_held());
     drop(link);

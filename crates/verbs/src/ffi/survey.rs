@@ -1,15 +1,11 @@
-//! What this host has, as plain data.
+//! Asks what this host has.
 
-use std::{
-    ffi::CStr,
-    io,
-    net::{IpAddr, Ipv6Addr},
-};
+use std::{ffi::CStr, io};
 
 use ibverbs_sys as sys;
-use serde::{Deserialize, Serialize};
 
-use crate::{Device, DeviceLimits, check};
+use super::check;
+use crate::{Device, Fabric, Gid, GidKind, Port};
 
 /// `IBV_QPF_GRH_REQUIRED`, a macro that the bindings lack.
 const ROUTING_HEADER_REQUIRED: u8 = 1;
@@ -19,51 +15,6 @@ pub struct Survey {
     pub ports: Vec<Port>,
     /// Devices that could not be opened or queried.
     pub refused: Vec<(String, io::Error)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Fabric {
-    InfiniBand,
-    Ethernet,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Port {
-    pub device: String,
-    pub number: u8,
-    pub fabric: Fabric,
-    pub active: bool,
-    /// In a word: `active`, `down`, `init` and so on.
-    pub state: String,
-    /// Zero if unknown.
-    pub megabits_per_second: u64,
-    pub mtu: u32,
-    pub message_bytes: u32,
-    pub lid: u16,
-    pub needs_routing_header: bool,
-    pub gids: Vec<Gid>,
-    pub limits: DeviceLimits,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Gid {
-    pub index: u8,
-    pub kind: GidKind,
-    pub value: Ipv6Addr,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum GidKind {
-    InfiniBand,
-    RoceV1,
-    RoceV2,
-}
-
-impl Gid {
-    /// On RoCE, the IP address that this GID stands for.
-    pub fn address(&self) -> IpAddr {
-        self.value.to_canonical()
-    }
 }
 
 /// Lists every port, by device name. A kernel without RDMA has none.

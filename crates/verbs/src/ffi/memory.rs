@@ -11,9 +11,10 @@ use std::{
 use bytes::Bytes;
 use ibverbs_sys::{self as sys, ibv_access_flags as Access};
 use rustix::mm::{MapFlags, ProtFlags};
-use serde::{Deserialize, Serialize};
+use tensorferry_memory::{Arena, Lasting, Target};
 
-use crate::{Device, created};
+use super::created;
+use crate::{Device, Window};
 
 /// # Safety
 /// `addresses` is always the same range, which stays mapped to the same pages until the value is
@@ -33,6 +34,32 @@ unsafe impl Stable for Bytes {
         start.expose_provenance()..end.addr()
     }
 }
+
+// SAFETY: a target keeps its memory's owner alive.
+unsafe impl Stable for Target {
+    fn addresses(&self) -> Range<usize> {
+        self.addresses()
+    }
+}
+// SAFETY: a target is the only way to write to its range.
+unsafe impl Writable for Target {}
+
+// SAFETY: it keeps its memory's owner alive.
+unsafe impl Stable for Lasting {
+    fn addresses(&self) -> Range<usize> {
+        self.addresses()
+    }
+}
+
+// SAFETY: an arena stays mapped until it is dropped.
+unsafe impl Stable for Arc<Arena> {
+    fn addresses(&self) -> Range<usize> {
+        let start = self.address().expose_provenance();
+        start..start + self.bytes() as usize
+    }
+}
+// SAFETY: an arena is made to be written by other processes, under the unit's holds.
+unsafe impl Writable for Arc<Arena> {}
 
 /// Pinned pages. It keeps what owns them alive, or else lies inside something that does.
 struct Registration {
@@ -163,14 +190,6 @@ impl<M: Stable> Registered<M> {
 
 /// Memory that the peers of a device's [`Responder`](crate::Responder)s can read and write.
 pub struct Exposed(Registration);
-
-/// How a peer names exposed memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Window {
-    pub address: u64,
-    pub bytes: u64,
-    pub key: u32,
-}
 
 impl Exposed {
     pub fn new(device: &Arc<Device>, memory: impl Writable) -> io::Result<Self> {

@@ -12,7 +12,8 @@ use ibverbs::ibv_wc;
 use ibverbs_sys as sys;
 use rustix::event::{PollFd, PollFlags};
 
-use crate::{Device, check, created};
+use super::{check, created};
+use crate::Device;
 
 pub(crate) struct Completions {
     pub queue: NonNull<sys::ibv_cq>,

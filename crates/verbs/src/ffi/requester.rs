@@ -12,10 +12,8 @@ use std::{
 use ibverbs::{ibv_wc, ibv_wc_status as Status};
 use ibverbs_sys as sys;
 
-use crate::{
-    Chain, Device, Endpoint, Path, Slot, Window, chain::RequestLimits, completions::Completions,
-    queue_pair::QueuePair,
-};
+use super::{chain::RequestLimits, completions::Completions, queue_pair::QueuePair};
+use crate::{Chain, Device, Endpoint, Path, Slot, Window};
 
 /// Enough to fill a fast link with small requests. A deeper queue only pins more memory.
 const QUEUE_DEPTH: u32 = 256;
@@ -51,34 +49,26 @@ impl From<io::Error> for Failure {
     }
 }
 
-/// A chain that the device has completed. Its other buffers have been dropped.
-pub struct Finished<T> {
-    pub tag: T,
-    /// In the order that they were added.
-    pub slots: Vec<Slot>,
-}
-
-struct Queued<T> {
+struct Queued {
     chain: Chain,
     /// The number of the chain's first request, counted over the connection's life.
     first: u64,
-    tag: T,
 }
 
-impl<T> Queued<T> {
+impl Queued {
     fn end(&self) -> u64 {
         self.first + self.chain.requests.len() as u64
     }
 }
 
-/// Carries out chains in order. Each keeps a tag of type `T` alive for as long as its buffers.
-pub struct Requester<T> {
+/// Carries out chains in order.
+pub struct Requester {
     pair: QueuePair,
     device: Arc<Device>,
     window: Window,
     limits: RequestLimits,
     depth: u32,
-    chains: VecDeque<Queued<T>>,
+    chains: VecDeque<Queued>,
     /// Counts of requests.
     queued: u64,
     posted: u64,
@@ -87,7 +77,7 @@ pub struct Requester<T> {
     sink: Option<Slot>,
 }
 
-impl<T> Requester<T> {
+impl Requester {
     pub fn new(device: &Arc<Device>, path: Path) -> io::Result<Self> {
         let most = device.limits();
         let depth = most.queue_depth.min(QUEUE_DEPTH);
@@ -124,42 +114,33 @@ impl<T> Requester<T> {
     ///
     /// A write completes when the peer's card has it, which is before its memory does. A read
     /// cannot pass earlier writes on the way there, so this chain finishes only after they landed.
-    pub fn post_and_settle(
-        &mut self,
-        mut chain: Chain,
-        offset: u64,
-        tag: T,
-    ) -> Result<(), Failure> {
+    pub fn post_and_settle(&mut self, mut chain: Chain, offset: u64) -> Result<(), Failure> {
         if let Some(sink) = &self.sink {
             let (local, key) = sink.on(&chain.device);
             let byte = offset..offset + 1;
             chain.add(sys::ibv_wr_opcode::IBV_WR_RDMA_READ, &[byte], local, key);
         }
-        self.post(chain, tag)
+        self.post(chain)
     }
 
     /// Requests that do not fit in the device's queue follow as `wait` makes room.
-    pub fn post(&mut self, chain: Chain, tag: T) -> Result<(), Failure> {
+    pub fn post(&mut self, chain: Chain) -> Result<(), Failure> {
         assert!(Arc::ptr_eq(&chain.device, &self.device), "the chain is for another device");
         self.pair.handle()?;
-        let queued = Queued { chain, first: self.queued, tag };
+        let queued = Queued { chain, first: self.queued };
         self.queued = queued.end();
         self.chains.push_back(queued);
         self.fill_queue().inspect_err(|_| self.close())
     }
 
-    /// Chains that were posted and have not been handed back.
-    pub fn unfinished(&self) -> usize {
-        self.chains.len()
-    }
-
-    /// The oldest chain, once it is finished. None if there is none, or at the deadline.
-    pub fn wait(&mut self, deadline: Instant) -> Result<Option<Finished<T>>, Failure> {
+    /// Waits for the oldest chain to finish, drops its buffers, and gives back its slots. None if
+    /// there is no chain, or at the deadline.
+    pub fn wait(&mut self, deadline: Instant) -> Result<Option<Vec<Slot>>, Failure> {
         self.pair.handle()?;
         let Some(end) = self.chains.front().map(Queued::end) else { return Ok(None) };
         self.wait_for(end, deadline).inspect_err(|_| self.close())?;
         let finished = if self.completed >= end { self.chains.pop_front() } else { None };
-        Ok(finished.map(|Queued { chain, tag, .. }| Finished { tag, slots: chain.slots }))
+        Ok(finished.map(|queued| queued.chain.slots))
     }
 
     /// Destroys the queue pair, and only then lets go of the buffers.
@@ -247,7 +228,7 @@ impl<T> Requester<T> {
         // SAFETY: the links stay inside `list`, which the provider only reads, and only during the
         // call. The memory that the entries name belongs to `self.chains` or `self.sink`, where it
         // stays until the request has completed or the queue pair is destroyed.
-        crate::check(unsafe {
+        super::check(unsafe {
             for index in 1..list.len() {
                 (*first.add(index - 1)).next = first.add(index);
             }
@@ -258,7 +239,7 @@ impl<T> Requester<T> {
     }
 }
 
-impl<T> Drop for Requester<T> {
+impl Drop for Requester {
     fn drop(&mut self) {
         self.close();
     }

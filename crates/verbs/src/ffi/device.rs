@@ -3,8 +3,10 @@
 use std::{ffi::CStr, io, ptr::NonNull, sync::Arc};
 
 use ibverbs_sys as sys;
+use tensorferry_memory::fork::Process;
 
-use crate::{check, created};
+use super::{check, created};
+use crate::DeviceLimits;
 
 /// Keys of one `Device` mean nothing to the queue pairs of another, even on the same card.
 pub struct Device {
@@ -12,26 +14,13 @@ pub struct Device {
     pub(crate) context: NonNull<sys::ibv_context>,
     pub(crate) domain: NonNull<sys::ibv_pd>,
     limits: DeviceLimits,
-    process: u32,
+    process: Process,
 }
 
 // SAFETY: libibverbs is thread-safe, and the pointers are freed only by `drop`.
 unsafe impl Send for Device {}
 // SAFETY: as above.
 unsafe impl Sync for Device {}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct DeviceLimits {
-    pub ports: u8,
-    pub queue_depth: u32,
-    pub write_scatter_entries: u32,
-    pub read_scatter_entries: u32,
-    /// Reads that one queue pair may have outstanding at its peer.
-    pub reads_issued: u8,
-    /// Reads that one queue pair's peer may have outstanding here.
-    pub reads_served: u8,
-    pub region_bytes: u64,
-}
 
 /// Whether `fork` gives the child its own copy of pinned pages, as Linux does since 5.12.
 ///
@@ -54,7 +43,7 @@ impl Device {
             // SAFETY: nothing else refers to the context.
             unsafe { sys::ibv_close_device(context.as_ptr()) };
         })?;
-        let (name, process) = (name.to_owned(), std::process::id());
+        let (name, process) = (name.to_owned(), Process::current());
         let mut device = Self { name, context, domain, limits: DeviceLimits::default(), process };
         device.limits = device.query_limits()?;
         Ok(Arc::new(device))
@@ -70,7 +59,7 @@ impl Device {
 
     /// Whether this process is a forked child of the one that opened the device.
     pub fn is_inherited(&self) -> bool {
-        self.process != std::process::id()
+        !self.process.is_current()
     }
 
     /// The provider's own entry points, which verbs.h reaches through inline functions.

@@ -11,9 +11,10 @@ use std::{
 use ibverbs_sys::{
     self as sys, ibv_access_flags as Access, ibv_qp_attr_mask as Mask, ibv_qp_state as State,
 };
-use serde::{Deserialize, Serialize};
+use rustix::io::Errno;
 
-use crate::{Exposed, Fabric, Gid, Port, check, completions::Completions, created};
+use super::{check, completions::Completions, created};
+use crate::{Endpoint, Exposed, Fabric, Path};
 
 /// The device waits 4.096 µs × 2^17, about half a second, for an acknowledgement. With the retries,
 /// a dead peer is noticed after some four seconds, and a congested fabric is not mistaken for one.
@@ -22,26 +23,7 @@ const ACKNOWLEDGEMENT_TIMEOUT: u8 = 17;
 const RETRIES: u8 = 6;
 const HOP_LIMIT: u8 = 64;
 
-/// The port, GID and MTU that one end of a connection uses.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Path {
-    pub device: String,
-    pub port: u8,
-    pub fabric: Fabric,
-    pub lid: u16,
-    pub gid: Gid,
-    pub needs_routing_header: bool,
-    pub mtu: u32,
-    pub message_bytes: u32,
-}
-
 impl Path {
-    pub fn new(port: &Port, gid: Gid) -> Self {
-        let &Port { number, fabric, lid, needs_routing_header, mtu, message_bytes, .. } = port;
-        let device = port.device.clone();
-        Self { device, port: number, fabric, lid, gid, needs_routing_header, mtu, message_bytes }
-    }
-
     /// Inside one InfiniBand subnet, a LID is the whole address.
     fn is_routed_to(&self, peer: &Self) -> bool {
         let subnet = |path: &Self| path.gid.value.to_bits() >> 64;
@@ -50,16 +32,6 @@ impl Path {
             || peer.needs_routing_header
             || subnet(self) != subnet(peer)
     }
-}
-
-/// What a queue pair's peer must know of it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Endpoint {
-    pub path: Path,
-    number: u32,
-    /// Random, so that packets of an earlier connection with the same numbers are refused.
-    first_packet: u32,
-    reads_served: u8,
 }
 
 pub(crate) struct QueuePair {
@@ -170,9 +142,11 @@ impl QueuePair {
     #[must_use]
     pub fn destroy(&mut self) -> bool {
         if let Some(handle) = self.handle.take() {
+            // EIO means that the device was removed, and the kernel destroyed all its objects.
+            let refused = |error| Errno::from_io_error(&error) != Some(Errno::IO);
             // SAFETY: taken, so never used again.
-            self.leaked = self.completions.device.is_inherited()
-                || unsafe { sys::ibv_destroy_qp(handle.as_ptr()) } != 0;
+            let destroy = || check(unsafe { sys::ibv_destroy_qp(handle.as_ptr()) });
+            self.leaked = self.completions.device.is_inherited() || destroy().is_err_and(refused);
         }
         !self.leaked
     }
@@ -196,11 +170,19 @@ pub struct Responder {
 }
 
 impl Responder {
-    pub fn accept(exposed: &Arc<Exposed>, path: Path, peer: &Endpoint) -> io::Result<Self> {
+    pub fn new(exposed: &Arc<Exposed>, path: Path) -> io::Result<Self> {
         let access = Access::IBV_ACCESS_REMOTE_READ | Access::IBV_ACCESS_REMOTE_WRITE;
-        let mut pair = QueuePair::new(Completions::unused(exposed.device())?, path, 1, 1, access)?;
-        pair.connect(peer)?;
+        let pair = QueuePair::new(Completions::unused(exposed.device())?, path, 1, 1, access)?;
         Ok(Self { pair, exposed: exposed.clone() })
+    }
+
+    pub fn connect(&mut self, peer: &Endpoint) -> io::Result<()> {
+        self.pair.connect(peer)
+    }
+
+    /// As [`Device::is_inherited`](crate::Device::is_inherited).
+    pub fn is_inherited(&self) -> bool {
+        self.exposed.device().is_inherited()
     }
 
     pub fn endpoint(&self) -> &Endpoint {

@@ -1,0 +1,34 @@
+//! Everything that calls libibverbs.
+
+mod chain;
+mod completions;
+mod device;
+mod memory;
+mod queue_pair;
+mod requester;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+pub use chain::Chain;
+pub use device::{Device, kernel_copies_on_fork};
+pub use memory::{Exposed, Region, Registered, Slot, Stable, Writable};
+pub use queue_pair::Responder;
+pub use requester::{Failure, Requester};
+pub use survey::{Survey, survey};
+
+use std::{io, ptr::NonNull};
+
+/// For the verbs that return an errno. Some providers return -1 and set `errno` instead.
+fn check(status: i32) -> io::Result<()> {
+    match status {
+        0 => Ok(()),
+        -1 => Err(io::Error::last_os_error()),
+        errno => Err(io::Error::from_raw_os_error(errno.abs())),
+    }
+}
+
+/// For the verbs that return a new object, or null with `errno` set.
+fn created<T>(object: *mut T) -> io::Result<NonNull<T>> {
+    NonNull::new(object).ok_or_else(io::Error::last_os_error)
+}
