@@ -1,6 +1,6 @@
 //! One table of the file, read key by key so that each error can say where it is.
 
-use std::{collections::BTreeMap, fmt::Display, str::FromStr};
+use std::{collections::BTreeMap, fmt::Display, path::Path, str::FromStr};
 
 use config::{Map, Value, ValueKind};
 use tensorferry_protocol::limits;
@@ -14,7 +14,7 @@ pub(crate) fn normal_key(key: &str) -> String {
     key.trim().to_lowercase().replace('-', "_")
 }
 
-pub(crate) struct Entry {
+pub struct Entry {
     /// Such as `node "a"`. Empty for the top of the file.
     place: String,
     values: BTreeMap<String, Value>,
@@ -36,6 +36,11 @@ impl Entry {
         }
         entry.values.retain(|_, value| value.kind != ValueKind::Nil);
         Ok(entry)
+    }
+
+    /// The top of any other file that people write like a deployment file, such as a scenario.
+    pub fn load(path: &Path, keys: &[&str]) -> Result<Self> {
+        Self::new(String::new(), crate::source::read_table(path)?, keys)
     }
 
     pub fn error(&self, message: impl Display) -> Error {

@@ -15,10 +15,11 @@ mod source;
 mod write;
 
 pub use address::{DEFAULT_PORT, host_and_port, is_loopback, parse_address};
+pub use entry::Entry;
 pub use links::Link;
 pub use model::{Actor, Affinity, Cluster, Deployment, Labels, Node, Ssh};
 pub use quantity::{format_size, parse_duration, parse_size};
-pub use source::{Format, TOKEN_VARIABLE, read_token};
+pub use source::{Format, TOKEN_VARIABLE, read_text, read_token};
 pub use tensorferry_protocol::{Error, Result};
 
 /// The version of the file format that this release reads and writes.

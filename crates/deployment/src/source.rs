@@ -59,8 +59,7 @@ impl Deployment {
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let load = || {
-            let text = read_text(path)?;
-            let mut table = Format::of(path, &text).parse(&text)?;
+            let mut table = read_table(path)?;
             environment::apply(&mut table)?;
             let absolute = path::absolute(path).map_err(|error| invalid(error.to_string()))?;
             read::deployment(table, absolute.parent().unwrap_or(&absolute))
@@ -89,10 +88,15 @@ impl Deployment {
 
 /// Reads a token file, less its byte-order mark and the white space around the token.
 pub fn read_token(path: &Path) -> Result<String> {
-    let token = read_text(path).and_then(|text| {
+    let token = read_text(path, limits::DEPLOYMENT_BYTES).and_then(|text| {
         trimmed(&text).ok_or_else(|| invalid("the file is empty; put a long random secret in it"))
     });
     token.map_err(|error| error.within(format!("token file {}", path.display())))
+}
+
+pub(crate) fn read_table(path: &Path) -> Result<Table> {
+    let text = read_text(path, limits::DEPLOYMENT_BYTES)?;
+    Format::of(path, &text).parse(&text)
 }
 
 fn trimmed(text: &str) -> Option<String> {
@@ -100,8 +104,7 @@ fn trimmed(text: &str) -> Option<String> {
 }
 
 /// UTF-8, or UTF-16 with a byte-order mark, or failing those Windows' Western code page.
-fn read_text(path: &Path) -> Result<String> {
-    let limit = limits::DEPLOYMENT_BYTES;
+pub fn read_text(path: &Path, limit: limits::Limit) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(limit.most as u64 + 1).read_to_end(&mut bytes))

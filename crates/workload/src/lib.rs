@@ -1,10 +1,12 @@
 //! What `bench`, `stress` and `load` share: payloads that can be checked, latency statistics,
 //! the result format and progress bars.
 
+pub mod load;
 pub mod pattern;
 pub mod progress;
 mod result;
 mod statistics;
+pub mod stress;
 pub mod units;
 
 pub use result::{BenchmarkResult, Better, Link, Metric, RESULT_FORMAT};

@@ -35,6 +35,7 @@ pub struct Summary {
     pub p99_seconds: f64,
     pub p999_seconds: f64,
     /// Pairs of a percentile and its latency in seconds, as far as the count can support.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub distribution: Vec<(f64, f64)>,
 }
 
@@ -116,6 +117,11 @@ impl From<&Latencies> for Recorder {
         }
         recorder
     }
+}
+
+/// Zero over no time.
+pub(crate) fn per_second(count: u64, time: Duration) -> f64 {
+    if time.is_zero() { 0.0 } else { count as f64 / time.as_secs_f64() }
 }
 
 #[derive(Serialize, Deserialize)]
