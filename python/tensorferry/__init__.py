@@ -1,11 +1,11 @@
 """Moves tensors between the stages of LLM training and serving. Begin with `connect`."""
 
+from . import samplers
 from ._client import AsyncClient, Client
 from ._connect import connect, connect_async, start
 from ._native import __version__
 from ._node import Node
-from ._queue import Progress, Ready
-from ._results import Batch, Rows, Run
+from ._results import Batch, Progress, Ready, Rows, Run
 from .errors import (
     ClosedError,
     ConflictError,
@@ -55,5 +55,6 @@ __all__ = [
     "__version__",
     "connect",
     "connect_async",
+    "samplers",
     "start",
 ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from . import _asyncio
 
@@ -22,14 +22,22 @@ Pending = tuple["_native.Call", Callable[[Any], T]]
 """A call that has not run yet, and what makes a result of its reply."""
 
 
+class Settings(NamedTuple):
+    """The arguments of `connect` that give the same connection again."""
+
+    address: str
+    token: str | None
+    transport: str | None
+    timeout: float | None
+    allow_pickle: bool
+
+
 @dataclass(slots=True)
 class Connection:
     """What the blocking and the async face of one client share."""
 
     native: _native.Client
-    address: str
-    token: str | None
-    allow_pickle: bool
+    settings: Settings
     node: Node | None = None
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 
-from . import _cluster, _queue, _store
+from . import _cluster, _partitions, _queue, _store
 from ._calls import Connected, Connection, awaitable, blocking
 from ._node import Node
 
@@ -16,12 +16,12 @@ class _Face(Connected):
     @property
     def address(self) -> str:
         """The address of the controller's node."""
-        return self._connection.address
+        return self._connection.settings.address
 
     @property
     def token(self) -> str | None:
         """The token that this client proved."""
-        return self._connection.token
+        return self._connection.settings.token
 
     @property
     def node(self) -> Node | None:
@@ -55,17 +55,23 @@ class Client(_Face):
     describe = blocking(_store.describe)
     reserve = blocking(_store.reserve)
     clear = blocking(_store.clear)
-    clear_partition = blocking(_store.clear_partition)
     put_from = blocking(_store.put_from)
     get_into = blocking(_store.get_into)
-    list = blocking(_queue.list_rows)
-    partitions = blocking(_queue.partitions)
     take = blocking(_queue.take)
     take_rows = blocking(_queue.take_rows)
+    acknowledge = blocking(_queue.acknowledge)
+    give_back = blocking(_queue.give_back)
     ready = blocking(_queue.ready)
     claim = blocking(_queue.claim)
     progress = blocking(_queue.progress)
     reset = blocking(_queue.reset)
+    wait_for = blocking(_queue.wait_for)
+    list = blocking(_partitions.list_rows)
+    partitions = blocking(_partitions.partitions)
+    clear_partition = blocking(_partitions.clear_partition)
+    seal = blocking(_partitions.seal)
+    free_when_consumed = blocking(_partitions.free_when_consumed)
+    make_cache = blocking(_partitions.make_cache)
     save_checkpoint = blocking(_cluster.save_checkpoint)
     load_checkpoint = blocking(_cluster.load_checkpoint)
     status = blocking(_cluster.status)
@@ -96,17 +102,23 @@ class AsyncClient(_Face):
     describe = awaitable(_store.describe)
     reserve = awaitable(_store.reserve)
     clear = awaitable(_store.clear)
-    clear_partition = awaitable(_store.clear_partition)
     put_from = awaitable(_store.put_from)
     get_into = awaitable(_store.get_into)
-    list = awaitable(_queue.list_rows)
-    partitions = awaitable(_queue.partitions)
     take = awaitable(_queue.take)
     take_rows = awaitable(_queue.take_rows)
+    acknowledge = awaitable(_queue.acknowledge)
+    give_back = awaitable(_queue.give_back)
     ready = awaitable(_queue.ready)
     claim = awaitable(_queue.claim)
     progress = awaitable(_queue.progress)
     reset = awaitable(_queue.reset)
+    wait_for = awaitable(_queue.wait_for)
+    list = awaitable(_partitions.list_rows)
+    partitions = awaitable(_partitions.partitions)
+    clear_partition = awaitable(_partitions.clear_partition)
+    seal = awaitable(_partitions.seal)
+    free_when_consumed = awaitable(_partitions.free_when_consumed)
+    make_cache = awaitable(_partitions.make_cache)
     save_checkpoint = awaitable(_cluster.save_checkpoint)
     load_checkpoint = awaitable(_cluster.load_checkpoint)
     status = awaitable(_cluster.status)

@@ -7,7 +7,7 @@ import os
 import sys
 
 from . import _native, _objects
-from ._calls import Connection
+from ._calls import Connection, Settings
 from ._client import AsyncClient, Client
 from ._node import Node
 from ._results import Rows, Run
@@ -42,7 +42,7 @@ def connect(
     token = token or os.environ.get("TENSORFERRY_TOKEN")
     hooks = (Rows, Run, _objects.encode_cell, _objects.encode_tag, _objects.Decoder(allow_pickle))
     native = _native.connect(address, token, transport, timeout, hooks).wait()
-    return Client(Connection(native, address, token, allow_pickle))
+    return Client(Connection(native, Settings(address, token, transport, timeout, allow_pickle)))
 
 
 async def connect_async(

@@ -38,10 +38,13 @@ class Node:
         *,
         memory: int | str | None = None,
         units: int = 1,
-        listen: str = "127.0.0.1:0",
+        listen: str | None = None,
         token: str | None = None,
     ) -> Node:
-        """Lends `memory` to the cluster at `address`. Rows stored here go when this node does."""
+        """Lends `memory` to the cluster at `address`. Rows stored here go when this node does.
+
+        It listens by default on a free port of the interface that leads to `address`.
+        """
         return cls(_native.Node.join(address, _size(memory), units, listen, token))
 
     @classmethod
@@ -49,7 +52,8 @@ class Node:
         cls, path: str | os.PathLike[str], name: str, *, token: str | None = None
     ) -> Node:
         """Starts the node called `name` in a deployment file."""
-        return cls(_native.Node.from_file(os.fspath(path), name, token))
+        deployment, its_token, _ = _native.read_deployment(os.fspath(path))
+        return cls(_native.Node.from_json(deployment, name, token or its_token))
 
     @property
     def address(self) -> str:
@@ -77,3 +81,7 @@ class Node:
 
 def _size(memory: int | str | None) -> str | None:
     return None if memory is None else str(memory)
+
+
+def join_host_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -1,48 +1,21 @@
-"""Operations that treat a partition as a queue: listing, taking and their bookkeeping."""
+"""Operations that hand rows to tasks."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import _arrays, _columns
 from ._calls import DEFAULT_PARTITION, Connection, Pending, unchanged
-from ._results import Batch, Rows
+from ._results import Batch, Progress, Ready, Rows
 from ._store import batch_maker
+from .errors import InvalidInputError
+from .samplers import Rank, Sampler
 
+if TYPE_CHECKING:
+    from ._native import Lease
 
-@dataclass(slots=True)
-class Ready:
-    """The rows that a task could take, in id order, and the state that its sampler last stored."""
-
-    rows: Rows
-    state: bytes
-    version: int
-    """Pass it to `claim`, which fails if another claim came between."""
-
-
-@dataclass(slots=True)
-class Progress:
-    """Every row of a partition, reserved ones too, in id order."""
-
-    ids: list[int]
-    produced: list[bool]
-    """Whether each row has all the fields asked about."""
-    consumed: list[bool]
-    """Whether the task has had each row."""
-    rows_ever: int
-    """How many rows were ever made in the partition."""
-
-
-def list_rows(self: Connection, *, partition: str = DEFAULT_PARTITION) -> Pending[Rows]:
-    """The ids, keys and tags of a partition's rows, as one consistent view."""
-    return self.native.list(partition), unchanged
-
-
-def partitions(self: Connection) -> Pending[list[str]]:
-    """The names of the partitions."""
-    return self.native.partitions(), unchanged
+Where = Sequence[tuple[str, str, Any]]
 
 
 def take(
@@ -53,14 +26,26 @@ def take(
     *,
     partition: str = DEFAULT_PARTITION,
     timeout: float | None = None,
+    where: Where = (),
+    sampler: Sampler | None = None,
+    rank: Rank | None = None,
     lease: bool = False,
     layout: _columns.Layout = "stacked",
     ragged_axes: Mapping[str, int] | None = None,
     arrays: _arrays.Library | None = None,
 ) -> Pending[Batch]:
-    """Waits for `count` rows that have all `fields` and that `task` has not had, and reads them."""
+    """Waits for `count` rows that have all `fields` and that `task` has not had, and reads them.
+
+    Each row goes to one consumer of the task. After `timeout` seconds (by default the client's; 0
+    does not wait) it raises `TimedOutError`. A take that fails or is cancelled consumes nothing.
+    A sealed partition gives a last short batch, and then empty ones.
+
+    `where` is as for `list`. With `lease`, the rows are offered again unless they are passed to
+    `acknowledge`. See `tensorferry.samplers` for `sampler` and `rank`, and `get` for the rest.
+    """
     finish = batch_maker(self, layout, ragged_axes, arrays)
-    return self.native.take(partition, task, fields, count, timeout, lease, True), finish
+    demand = (partition, task, fields, where)
+    return self.native.take(demand, count, timeout, sampler, rank, lease, True), finish
 
 
 def take_rows(
@@ -71,11 +56,32 @@ def take_rows(
     *,
     partition: str = DEFAULT_PARTITION,
     timeout: float | None = None,
+    where: Where = (),
+    sampler: Sampler | None = None,
+    rank: Rank | None = None,
     lease: bool = False,
 ) -> Pending[Rows]:
-    """Like `take`, but only describes the rows."""
-    call = self.native.take(partition, task, fields, count, timeout, lease, False)
+    """Like `take`, but only describes the rows, so that another process can read them."""
+    demand = (partition, task, fields, where)
+    call = self.native.take(demand, count, timeout, sampler, rank, lease, False)
     return call, lambda reply: reply[0]
+
+
+def acknowledge(self: Connection, taken: Batch | Rows) -> Pending[None]:
+    """Ends a lease: its rows are consumed."""
+    return _lease(taken).acknowledge(), unchanged
+
+
+def give_back(self: Connection, taken: Batch | Rows) -> Pending[None]:
+    """Ends a lease: its rows are offered again."""
+    return _lease(taken).give_back(), unchanged
+
+
+def _lease(taken: Batch | Rows) -> Lease:
+    lease = (taken.rows if isinstance(taken, Batch) else taken)._lease
+    if lease is None:
+        raise InvalidInputError("these rows were not taken with lease=True")
+    return lease
 
 
 def ready(
@@ -84,10 +90,18 @@ def ready(
     fields: Sequence[str],
     *,
     partition: str = DEFAULT_PARTITION,
-    with_tags: bool = False,
+    where: Where = (),
+    at_least: int = 0,
+    timeout: float | None = None,
+    describe: bool = False,
 ) -> Pending[Ready]:
-    """What a sampler of your own chooses from. `claim` then takes its choice."""
-    return self.native.ready(partition, task, fields, with_tags), lambda reply: Ready(*reply)
+    """What a sampler of your own chooses from. `claim` then takes its choice.
+
+    It waits for `at_least` rows, for another claim or for `timeout`, and then gives what there is.
+    `describe` adds keys, tags and shapes to the ids.
+    """
+    call = self.native.ready((partition, task, fields, where), at_least, timeout, describe)
+    return call, lambda reply: Ready(*reply)
 
 
 def claim(
@@ -99,7 +113,7 @@ def claim(
     state: bytes = b"",
     partition: str = DEFAULT_PARTITION,
 ) -> Pending[bool]:
-    """Marks rows as consumed and stores `state`, or returns False and does neither."""
+    """Consumes rows and stores a sampler's `state`, unless the task has moved past `version`."""
     return self.native.claim(partition, task, ids, version, state), unchanged
 
 
@@ -116,6 +130,19 @@ def progress(
 
 def reset(
     self: Connection, task: str | None = None, *, partition: str = DEFAULT_PARTITION
-) -> Pending[Any]:
+) -> Pending[None]:
     """Offers every row again to `task`, or to all tasks."""
     return self.native.reset(partition, task), unchanged
+
+
+def wait_for(
+    self: Connection,
+    keys: Sequence[str] | None = None,
+    fields: Sequence[str] = (),
+    *,
+    ids: Sequence[int] | None = None,
+    partition: str = DEFAULT_PARTITION,
+    timeout: float | None = None,
+) -> Pending[None]:
+    """Waits until these rows exist and have all `fields`."""
+    return self.native.wait_for(partition, keys, ids, fields, timeout), unchanged

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from tensordict import TensorDict
+
+    from ._native import Lease
 
 
 class Run(NamedTuple):
@@ -30,8 +32,7 @@ class Rows:
     fields: dict[str, list[Run]]
     skipped: list[int]
     """Positions in the request that `if_absent` left alone or `skip_missing` left out."""
-    lease: int | None = None
-    """Set by a take with `lease=True`."""
+    _lease: Lease | None = field(default=None, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -40,13 +41,43 @@ class Rows:
 class Batch(dict[str, Any]):
     """Columns by field name. Each is a tensor whose first axis is the rows, or a list.
 
-    `rows` says which rows these are, so `len(batch.rows)` is their number.
+    `rows` says which rows these are, so `len(batch.rows)` is their number. A batch of no rows is
+    false.
     """
 
     rows: Rows
+
+    def __bool__(self) -> bool:
+        return bool(self.rows)
 
     def to_tensordict(self) -> TensorDict:
         """The same columns as a TensorDict, without a copy. Lists become `NonTensorStack`s."""
         from ._tensordict import from_columns
 
         return from_columns(self, len(self.rows))
+
+
+@dataclass(slots=True)
+class Ready:
+    """The rows that a task could take, in order of id."""
+
+    rows: Rows
+    state: bytes
+    """What the last `claim` stored."""
+    version: int
+    """Pass it to `claim`, which fails if another claim came between."""
+    complete: bool
+    """The partition is sealed, and no further row will become ready."""
+
+
+@dataclass(slots=True)
+class Progress:
+    """Every row of a partition, reserved ones too, in order of id."""
+
+    ids: list[int]
+    produced: list[bool]
+    """Whether each row has all the fields asked about."""
+    consumed: list[bool]
+    """Whether the task has had each row."""
+    rows_ever: int
+    """How many rows were ever made in the partition."""

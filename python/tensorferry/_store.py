@@ -138,7 +138,7 @@ def batch_maker(
 def _decoder(connection: Connection, arrays: _arrays.Library | None) -> Decoder:
     if arrays not in (None, "torch", "numpy"):
         raise InvalidInputError(f'arrays is {arrays!r}; use "torch", "numpy" or None')
-    return Decoder(connection.allow_pickle, arrays)
+    return Decoder(connection.settings.allow_pickle, arrays)
 
 
 def _batch(rows: Rows, columns: dict[str, Any]) -> Batch:
@@ -192,11 +192,6 @@ def clear(
 ) -> Pending[list[int]]:
     """Removes rows, or only their `fields`. Returns the positions that named no row."""
     return self.native.clear(partition, keys, ids, fields), unchanged
-
-
-def clear_partition(self: Connection, partition: str = DEFAULT_PARTITION) -> Pending[int]:
-    """Removes a partition with its rows and tasks. Returns the number of rows."""
-    return self.native.clear_partition(partition), unchanged
 
 
 def put_from(

@@ -1,0 +1,62 @@
+"""Operations on whole partitions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ._calls import DEFAULT_PARTITION, Connection, Pending, unchanged
+from ._queue import Where
+from ._results import Rows
+
+
+def list_rows(
+    self: Connection,
+    *,
+    partition: str = DEFAULT_PARTITION,
+    where: Where = (),
+    after: int | None = None,
+    limit: int | None = None,
+) -> Pending[Rows]:
+    """The ids, keys and tags of a partition's rows at one moment, in order of id.
+
+    `where` has conditions on tags that a row must all meet, such as `("step", ">=", 5)`. The tests
+    are `==`, `!=`, `<`, `<=`, `>`, `>=`, and `present` with True or False. `after` and `limit` give
+    a page: at most `limit` rows with an id above `after`.
+    """
+    return self.native.list(partition, where, after, limit), unchanged
+
+
+def partitions(self: Connection) -> Pending[list[str]]:
+    """The names of the partitions."""
+    return self.native.partitions(), unchanged
+
+
+def clear_partition(self: Connection, partition: str = DEFAULT_PARTITION) -> Pending[int]:
+    """Removes a partition with its rows and tasks. Returns the number of rows."""
+    return self.native.clear_partition(partition), unchanged
+
+
+def seal(self: Connection, partition: str = DEFAULT_PARTITION) -> Pending[None]:
+    """Refuses new rows from now on, so that consumers drain the partition and see its end."""
+    return self.native.seal(partition), unchanged
+
+
+def free_when_consumed(
+    self: Connection, tasks: Sequence[str], *, partition: str = DEFAULT_PARTITION
+) -> Pending[None]:
+    """Frees each row once all `tasks` have read it. With no tasks, rows stay until cleared."""
+    return self.native.free_when_consumed(partition, tasks), unchanged
+
+
+def make_cache(
+    self: Connection,
+    partition: str = DEFAULT_PARTITION,
+    *,
+    expire_after: float | None = None,
+    capacity_bytes: int | None = None,
+) -> Pending[None]:
+    """Lets a partition drop its least recently used rows when the store is full.
+
+    It also drops those unused for `expire_after` seconds, and any past `capacity_bytes`.
+    """
+    return self.native.make_cache(partition, expire_after, capacity_bytes), unchanged
