@@ -8,6 +8,7 @@
 //! requests.
 
 mod answers;
+mod samplers;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -19,14 +20,17 @@ use tensorferry_protocol::{
 };
 
 use answers::{
+    caches::Caches,
+    checkpoints::Checkpoints,
     listing::Listings,
     room::Line,
     sessions::Presences,
     units::UnitLinks,
     waiting::{Timer, Waiting},
+    watchers::Watchers,
 };
 use state::State;
-pub use state::record::Record;
+pub use state::{image::Image, record::Record};
 
 /// Names a request that has not been answered yet. No two are alike.
 pub type Ticket = u64;
@@ -78,6 +82,13 @@ pub struct Catalog {
     links: UnitLinks,
     line: Line,
     listings: Listings,
+    watchers: Watchers,
+    caches: Caches,
+    checkpoints: Checkpoints,
+    /// The time of the call under way.
+    now: Option<Instant>,
+    /// Whether an earlier run made some of the state.
+    resumed: bool,
 }
 
 impl Catalog {
@@ -92,7 +103,46 @@ impl Catalog {
             links: UnitLinks::new(epoch),
             line: Line::default(),
             listings: Listings::default(),
+            watchers: Watchers::default(),
+            caches: Caches::default(),
+            checkpoints: Checkpoints::default(),
+            now: None,
+            resumed: false,
         }
+    }
+
+    /// Takes up an earlier run's state: an image, and the records applied after it.
+    ///
+    /// Its sessions have their usual silence to come back, and its units are down until they
+    /// register again. Orders that it had not delivered are not among the state.
+    pub fn resume(
+        settings: Settings,
+        epoch: Epoch,
+        image: Image,
+        records: impl IntoIterator<Item = Record>,
+        now: Instant,
+    ) -> Self {
+        let mut state = State::from_image(image);
+        for record in records {
+            state.apply(record);
+            state.units.orders.clear();
+            while state.partitions.pop_changed().is_some() {}
+        }
+        state.units.orders.clear();
+        let mut catalog =
+            Self { state, now: Some(now), resumed: true, ..Self::new(settings, epoch) };
+        for session in catalog.state.sessions.keys().copied().collect::<Vec<_>>() {
+            catalog.expect_session(session, now);
+        }
+        let units = catalog.state.units.members().map(|(unit, _)| (unit, Default::default()));
+        catalog.links.by_unit = units.collect();
+        catalog.review_caches();
+        catalog
+    }
+
+    /// What the records applied so far have made.
+    pub fn image(&self) -> Image {
+        self.state.image()
     }
 
     pub fn drain_effects(&mut self) -> impl Iterator<Item = Effect> + use<> {
@@ -126,9 +176,11 @@ impl Catalog {
     }
 
     pub fn tick(&mut self, now: Instant) {
+        self.now = Some(now);
         while let Some(timer) = self.waiting.pop_due(now) {
             match timer {
-                Timer::Request(ticket) => self.time_out(ticket, now),
+                Timer::Request(ticket) => self.time_out(ticket),
+                Timer::Expiry => self.expire_rows(),
                 Timer::Session(session) => self.check_session(session, now),
                 Timer::Unit(unit) => self.check_unit(unit, now),
                 Timer::Room => self.line.timer = None,
@@ -136,6 +188,10 @@ impl Catalog {
             }
         }
         self.follow_up(now);
+    }
+
+    fn now(&self) -> Instant {
+        self.now.expect("every call that needs the time has set it")
     }
 
     fn apply(&mut self, record: Record) {
@@ -147,7 +203,14 @@ impl Catalog {
 
     /// Serves whoever was waiting for what has just changed.
     fn follow_up(&mut self, now: Instant) {
-        self.serve_line(now);
+        self.now = Some(now);
+        self.drop_ended_checkpoints();
+        self.wake_watchers();
+        // The line must see which frees are under way before it evicts, and may then add to them.
         self.dispatch_orders();
+        if self.serve_line(now) {
+            self.wake_watchers();
+            self.dispatch_orders();
+        }
     }
 }

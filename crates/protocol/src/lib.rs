@@ -1,8 +1,10 @@
 //! What tensorferry's actors say to each other: ids, data types, messages, their codec, limits
 //! and errors. Nothing here does I/O.
 
+pub mod checkpoint;
 pub mod cluster;
 pub mod codec;
+pub mod contents;
 pub mod controller;
 mod error;
 mod form;
@@ -10,6 +12,9 @@ mod ids;
 pub mod layout;
 pub mod limits;
 pub mod listing;
+pub mod progress;
+pub mod queue;
+pub mod sampler;
 pub mod session;
 mod settings;
 pub mod snapshot;
@@ -22,7 +27,7 @@ pub use ids::{
     ChannelId, ExtentId, HoldId, HostId, Incarnation, ParcelId, RowId, SessionId, UnitId, random_id,
 };
 pub use settings::{ActorKind, LinkSettings, Placement, RdmaSettings, Transport};
-pub use tags::{Tag, Tags, check_tags};
+pub use tags::{Tag, Tags, check_tag, check_tags};
 
 use serde::{Serialize, de::DeserializeOwned};
 

@@ -33,6 +33,10 @@ pub const ROWS_PER_CALL: Limit = Limit { what: "rows in one call", most: 1 << 22
 pub const CELLS_PER_CALL: Limit = Limit { what: "cells in one call", most: 1 << 26 };
 pub const RANK: Limit = Limit { what: "dimensions in a tensor", most: 64 };
 pub const PUT_BYTES: Limit = Limit { what: "bytes in one put", most: 1 << 46 };
+pub const SAMPLER_STATE_BYTES: Limit = Limit { what: "bytes of a sampler's state", most: 64 * MIB };
+pub const RETAINING_TASKS: Limit = Limit { what: "tasks that a row waits for", most: 1024 };
+pub const CONTENTS_BYTES: Limit =
+    Limit { what: "bytes in a checkpoint's catalog", most: 1024 * MIB };
 pub const MESSAGE_BYTES: Limit = Limit { what: "bytes in a message", most: 256 * MIB };
 pub const CONNECTIONS: Limit = Limit { what: "connections to a node", most: 1 << 16 };
 pub const HOLDS_PER_CLIENT: Limit = Limit { what: "holds by one client on a unit", most: 1 << 16 };

@@ -44,11 +44,14 @@ pub fn check_tags(tags: &Tags) -> Result<()> {
     limits::TAGS_PER_ROW.check(tags.len())?;
     tags.iter().try_for_each(|(name, tag)| {
         limits::check_name("a tag's name", name)?;
-        match tag {
-            Tag::Text(text) => limits::TAG_BYTES.check(text.len()),
-            Tag::Bytes(bytes) => limits::TAG_BYTES.check(bytes.len()),
-            _ => Ok(()),
-        }
-        .map_err(|error| error.within(format_args!("tag {name:?}")))
+        check_tag(tag).map_err(|error| error.within(format_args!("tag {name:?}")))
     })
+}
+
+pub fn check_tag(tag: &Tag) -> Result<()> {
+    match tag {
+        Tag::Text(text) => limits::TAG_BYTES.check(text.len()),
+        Tag::Bytes(bytes) => limits::TAG_BYTES.check(bytes.len()),
+        _ => Ok(()),
+    }
 }

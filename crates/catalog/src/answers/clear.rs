@@ -14,7 +14,7 @@ impl Decides<Clear> for Catalog {
         check_partition(&partition)?;
         check_selection(&rows)?;
         check_fields(fields.as_deref().unwrap_or_default().iter())?;
-        let stored = self.state.partitions.get(&partition);
+        let stored = self.state.partitions.get(partition.as_str());
         let (mut ids, mut absent) = (Vec::new(), Vec::new());
         for position in 0..rows.count() {
             match stored.and_then(|stored| stored.selected(&rows, position)) {
@@ -35,10 +35,11 @@ impl Decides<Clear> for Catalog {
 impl Decides<ClearPartition> for Catalog {
     fn decide(&mut self, request: ClearPartition, _: Attempt) -> Result<Option<u64>> {
         check_partition(&request.partition)?;
-        let Some(stored) = self.state.partitions.get(&request.partition) else {
+        let Some(stored) = self.state.partitions.get(request.partition.as_str()) else {
             return Ok(Some(0));
         };
         let rows = stored.rows.len() as u64;
+        self.caches.forget(&request.partition);
         self.apply(Record::PartitionCleared(request.partition));
         Ok(Some(rows))
     }

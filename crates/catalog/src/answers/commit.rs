@@ -72,10 +72,7 @@ fn check_columns(columns: &[ColumnLayout], rows: usize, parcel_bytes: u64) -> Re
 
 impl Catalog {
     /// Returns the parcel's size.
-    fn check_parcel(&self, parcel: &Parcel, stamp: Stamp) -> Result<u64> {
-        if parcel.id != (ParcelId { session: stamp.session, sequence: stamp.sequence }) {
-            return Err(invalid("the parcel was written for another commit"));
-        }
+    pub(super) fn check_parcel(&self, parcel: &Parcel) -> Result<u64> {
         if parcel.extents.is_empty() {
             return Err(invalid("the parcel has no extent"));
         }
@@ -107,7 +104,7 @@ impl Catalog {
             }
             Destination::Rows(rows) => rows,
         };
-        let partition = self.state.partitions.get(&commit.partition);
+        let partition = self.state.partitions.get(commit.partition.as_str());
         let mut ids = Vec::with_capacity(rows.count());
         let (mut skipped, mut missing) = (Vec::new(), Vec::new());
         for position in 0..rows.count() {
@@ -159,15 +156,23 @@ impl Decides<Commit> for Catalog {
         check_partition(&commit.partition)?;
         check_rows(&commit)?;
         let parcel = commit.parcel.as_ref();
-        let bytes = parcel.map_or(Ok(0), |parcel| self.check_parcel(parcel, attempt.stamp))?;
+        let Stamp { session, sequence, .. } = attempt.stamp;
+        if parcel.is_some_and(|parcel| parcel.id != ParcelId { session, sequence }) {
+            return Err(invalid("the parcel was written for another commit"));
+        }
+        let bytes = parcel.map_or(Ok(0), |parcel| self.check_parcel(parcel))?;
         check_columns(&commit.columns, commit.rows.count(), bytes)?;
         let (ids, skipped) = self.choose_rows(&commit)?;
+        if ids.iter().any(|&id| id >= self.state.next_row) {
+            self.check_unsealed(&commit.partition)?;
+        }
 
-        let described = commit.describe.then(|| commit.partition.clone());
+        let (partition, describe) = (commit.partition.clone(), commit.describe);
         self.apply(Record::Committed { commit, ids: ids.clone(), skipped: skipped.clone() });
-        self.redeem_promise(attempt.stamp.session, bytes);
-        let stored =
-            described.map(|partition| self.describe(&partition, &ids, &FieldChoice::Common));
+        self.redeem_promise(session, bytes);
+        let stored = describe.then(|| self.describe(&partition, &ids, &FieldChoice::Common));
+        self.touch(&partition, &ids);
+        self.trim_cache(&partition);
         Ok(Some(Committed { ids, skipped, stored }))
     }
 }
@@ -177,8 +182,10 @@ impl Decides<ReserveRows> for Catalog {
         let ReserveRows { partition, count } = request;
         check_partition(&partition)?;
         limits::ROWS_PER_CALL.check(count as usize)?;
+        self.check_unsealed(&partition)?;
         let first = self.state.next_row;
-        self.apply(Record::Reserved { partition, count });
+        self.apply(Record::Reserved { partition: partition.clone(), count });
+        self.touch(&partition, &Vec::from_iter(first..self.state.next_row));
         Ok(Some(first))
     }
 }

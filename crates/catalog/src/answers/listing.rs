@@ -12,7 +12,10 @@ use tensorferry_protocol::{
 };
 
 use super::{check_partition, waiting::Timer};
-use crate::{Answers, Caller, Catalog, Peer, state::row::Row};
+use crate::{
+    Answers, Caller, Catalog, Peer,
+    state::{partition::Partition, row::Row},
+};
 
 /// Roughly: a page ends with the row that takes it past this.
 const PAGE_BYTES: usize = MIB;
@@ -81,7 +84,7 @@ impl Catalog {
     fn list(&mut self, request: &List, peer: Peer, now: Instant) -> Result<Page> {
         check_partition(&request.partition)?;
         limits::TAGS_PER_ROW.check(request.filter.len())?;
-        let Some(partition) = self.state.partitions.get(&request.partition) else {
+        let Some(partition) = self.state.partitions.get(request.partition.as_str()) else {
             return Ok(Page::default());
         };
         let mut rows = (partition.rows)
@@ -149,12 +152,6 @@ impl Answers<ListPartitions> for Catalog {
         _: Caller,
         _: Instant,
     ) -> Option<Result<Vec<PartitionSummary>>> {
-        let summaries = self.state.partitions.iter().map(|(name, partition)| PartitionSummary {
-            name: name.clone(),
-            rows: partition.rows.len() as u64,
-            bytes: partition.bytes,
-            sealed: false,
-        });
-        Some(Ok(summaries.collect()))
+        Some(Ok(self.state.partitions.values().map(Partition::summary).collect()))
     }
 }

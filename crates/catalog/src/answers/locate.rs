@@ -71,7 +71,7 @@ impl Catalog {
         self.lay_out(&found, &self.shared_fields(&found, fields), true)
     }
 
-    fn locate(&self, request: &Locate) -> Result<Located> {
+    pub(super) fn locate(&self, request: &Locate) -> Result<Located> {
         let Locate { partition: name, rows, fields, skip_missing, with_tags } = request;
         check_partition(name)?;
         check_selection(rows)?;
@@ -79,7 +79,7 @@ impl Catalog {
             check_fields(fields.iter())?;
             limits::CELLS_PER_CALL.check(rows.count().saturating_mul(fields.len()))?;
         }
-        let partition = self.state.partitions.get(name);
+        let partition = self.state.partitions.get(name.as_str());
         let mut found = Vec::with_capacity(rows.count());
         let mut skipped = Vec::new();
         for position in 0..rows.count() {
@@ -224,7 +224,8 @@ impl Catalog {
 }
 
 impl Answers<Locate> for Catalog {
-    fn answer(&mut self, request: Locate, _: Caller, _: Instant) -> Option<Result<Located>> {
-        Some(self.locate(&request))
+    fn answer(&mut self, request: Locate, _: Caller, now: Instant) -> Option<Result<Located>> {
+        self.now = Some(now);
+        Some(self.locate(&request).inspect(|located| self.touch(&request.partition, &located.ids)))
     }
 }

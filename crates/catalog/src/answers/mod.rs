@@ -1,13 +1,20 @@
 //! Decides on each request.
 
+pub mod caches;
+pub mod checkpoints;
 mod clear;
 mod commit;
+mod contents;
+mod lifecycle;
 pub mod listing;
 mod locate;
+mod progress;
 pub mod room;
 pub mod sessions;
+mod take;
 pub mod units;
 pub mod waiting;
+pub mod watchers;
 
 use std::time::Instant;
 

@@ -26,6 +26,8 @@ struct Place {
     bytes: u64,
     stage: Stage,
     not_before: Instant,
+    /// It was told to go ahead and was refused again: the free bytes are not where it needs them.
+    misled: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -65,11 +67,13 @@ impl Catalog {
 
         let same = |other: Stamp| (other.session, other.sequence) == (put.session, put.sequence);
         let known = self.line.places.iter().find(|(_, place)| same(place.put));
+        let mut misled = false;
         let (number, not_before) = match known {
             Some((&number, &Place { stage, not_before, .. })) => {
                 if let Stage::Waiting(older) = stage {
                     self.dismiss(older, ErrorKind::Interrupted.error("the put asked again"));
                 }
+                misled = matches!(stage, Stage::Promised { .. });
                 (number, not_before)
             }
             None => {
@@ -78,7 +82,7 @@ impl Catalog {
             }
         };
         let stage = Stage::Waiting(caller.ticket);
-        self.line.places.insert(number, Place { put, bytes, stage, not_before });
+        self.line.places.insert(number, Place { put, bytes, stage, not_before, misled });
         self.waiting.keep(caller, Wait::Room(number));
         // A unit has just refused this put, so what it last reported is out of date.
         self.ask_for_reports();
@@ -132,9 +136,10 @@ impl Catalog {
         }
     }
 
-    pub(crate) fn serve_line(&mut self, now: Instant) {
+    /// Returns whether there is a line at all.
+    pub(crate) fn serve_line(&mut self, now: Instant) -> bool {
         if self.line.places.is_empty() {
-            return;
+            return false;
         }
         self.prune_line(now);
         let promised = self.line.places.values().filter_map(|place| match place.stage {
@@ -145,11 +150,19 @@ impl Catalog {
         let promised = promised.map(|(bytes, _)| bytes).fold(0, u64::saturating_add);
         let mut free = self.free_bytes(true).saturating_sub(promised);
 
-        let mut granted = Vec::new();
+        let mut up = self.links.by_unit.values().filter(|link| link.is_up());
+        let may_evict = !self.checkpoints.hold_memory()
+            && up.all(|link| link.reported && !link.has_urgent_orders());
+
+        let (mut granted, mut shortfall) = (Vec::new(), 0);
         for place in self.line.places.values_mut() {
             let Stage::Waiting(ticket) = place.stage else { continue };
             if place.bytes.max(1) > free {
+                shortfall = place.bytes.saturating_sub(free);
                 break;
+            }
+            if may_evict && std::mem::take(&mut place.misled) {
+                shortfall = place.bytes;
             }
             free -= place.bytes;
             let due = if place.not_before > now {
@@ -162,6 +175,9 @@ impl Catalog {
             };
             wake = Some(wake.map_or(due, |wake| wake.min(due)));
         }
+        if may_evict && shortfall > 0 && self.links.by_unit.values().any(|link| link.is_up()) {
+            self.evict_for_room(shortfall.div_ceil(self.settings.replicas.max(1).into()));
+        }
         for ticket in granted {
             self.waiting.reply(ticket, Ok(codec::encode(&self.view())));
         }
@@ -169,6 +185,7 @@ impl Catalog {
             self.line.timer.inspect(|&at| self.waiting.cancel(at, Timer::Room));
             self.line.timer = wake.inspect(|&at| self.waiting.set(at, Timer::Room));
         }
+        true
     }
 
     /// Drops puts that have ended or can no longer fit, and promises that have lapsed.

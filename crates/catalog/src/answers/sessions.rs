@@ -42,7 +42,7 @@ impl Catalog {
         actors
     }
 
-    fn expect_session(&mut self, session: SessionId, now: Instant) {
+    pub(crate) fn expect_session(&mut self, session: SessionId, now: Instant) {
         let at = now + self.settings.session_silence;
         let presence = Presence { peer: None, closes_at: at, timer: at, actors: Vec::new() };
         self.presences.insert(session, presence);
@@ -95,6 +95,7 @@ impl Catalog {
         if let Some(presence) = self.presences.remove(&session) {
             self.waiting.cancel(presence.timer, Timer::Session(session));
             self.apply(Record::SessionClosed(session));
+            self.dismiss_abandoned_takes(session);
         }
     }
 }
@@ -115,6 +116,7 @@ where
         if let Some(reply) = self.state.sessions[&stamp.session].replies.get(&stamp.sequence) {
             return Some(reply.as_deref().map_err(Error::clone).and_then(codec::decode));
         }
+        self.now = Some(now);
         let reply = self.decide(change, Attempt { stamp, caller, now }).transpose();
         if let Some(reply) = &reply {
             let reply = reply.as_ref().map(codec::encode).map_err(Error::clone);
@@ -160,6 +162,7 @@ impl Answers<Heartbeat> for Catalog {
         }
         if self.state.sessions[&session].would_learn_from(&settled) {
             self.apply(Record::Settled { session, settled });
+            self.dismiss_abandoned_takes(session);
             self.follow_up(now);
         }
         Some(Ok((view_version != self.links.view_version).then(|| self.view())))

@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use foldhash::HashSet;
 use tensorferry_protocol::{
     ErrorKind, Result, UnitId,
     cluster::{
@@ -124,7 +125,14 @@ impl Catalog {
     /// Queues what applied records ask of the units, and wakes those with urgent orders.
     pub(crate) fn dispatch_orders(&mut self) {
         let mut urgent = Vec::new();
-        for (unit, order) in self.state.units.orders.drain(..) {
+        let is_held = self.checkpoints.hold_memory();
+        let deferred = &mut self.checkpoints.deferred;
+        let released = if is_held { Vec::new() } else { std::mem::take(deferred) };
+        for (unit, order) in released.into_iter().chain(self.state.units.orders.drain(..)) {
+            if is_held && !matches!(order, Order::Keep(_)) {
+                deferred.push((unit, order));
+                continue;
+            }
             if let Some(link) = self.links.by_unit.get_mut(&unit) {
                 link.push(order);
                 if link.has_urgent_orders() && link.poll.is_some() && urgent.last() != Some(&unit) {
@@ -198,6 +206,13 @@ impl Catalog {
         self.hear_unit(unit, poll.free_bytes, caller.peer, now);
         let mut over = poll.undecided;
         over.retain(|parcel| self.is_over(parcel.session, parcel.sequence));
+        // The `Keep` of a parcel that an earlier run committed may have gone with that run.
+        let mut kept = Vec::new();
+        if self.resumed && !over.is_empty() {
+            let mut unknown: HashSet<_> = over.iter().copied().collect();
+            kept.extend(self.state.cells.parcels.ids().filter(|parcel| unknown.remove(parcel)));
+            over.retain(|parcel| unknown.contains(parcel));
+        }
 
         let link = self.links.by_unit.entry(unit).or_default();
         let newly_done = poll.done.saturating_sub(link.done).min(link.orders.len() as u64);
@@ -211,6 +226,7 @@ impl Catalog {
         // A parcel that was committed has its `Keep` ahead in the queue. While a backlog drains the
         // unit lists the same parcels in each poll, so they wait for the last.
         if link.orders.len() < ORDERS_PER_REPLY {
+            kept.into_iter().for_each(|parcel| link.push(Order::Keep(parcel)));
             over.into_iter().for_each(|parcel| link.push(Order::Discard(parcel)));
         }
         let reply = link.has_urgent_orders().then(|| link.next_orders());

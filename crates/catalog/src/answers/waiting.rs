@@ -14,6 +14,7 @@ pub enum Timer {
     Unit(UnitId),
     Room,
     Listing(u64),
+    Expiry,
 }
 
 /// What a kept request waits for.
@@ -22,6 +23,8 @@ pub enum Wait {
     Orders(UnitId),
     /// With its place in line.
     Room(u64),
+    /// With its partition and its number of arrival.
+    Rows(String, u64),
 }
 
 #[derive(Default)]
@@ -67,10 +70,11 @@ impl Waiting {
 }
 
 impl Catalog {
-    pub(crate) fn time_out(&mut self, ticket: Ticket, _now: Instant) {
+    pub(crate) fn time_out(&mut self, ticket: Ticket) {
         match self.waiting.wait(ticket) {
             Some(Wait::Orders(unit)) => self.answer_poll(unit),
             Some(Wait::Room(place)) => self.dismiss(ticket, self.no_room_came(place)),
+            Some(Wait::Rows(partition, arrival)) => self.stop_watching(ticket, &partition, arrival),
             None => {}
         }
     }
@@ -80,6 +84,7 @@ impl Catalog {
         match self.waiting.wait(ticket) {
             Some(Wait::Orders(unit)) => self.links.forget_poll(unit),
             Some(Wait::Room(place)) => self.line.step_aside(place),
+            Some(Wait::Rows(partition, arrival)) => _ = self.watchers.remove(&partition, arrival),
             None => {}
         }
         self.waiting.reply(ticket, Err(error));

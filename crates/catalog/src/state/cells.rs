@@ -2,23 +2,13 @@
 
 use std::ops::Range;
 
+pub use tensorferry_protocol::contents::Cell;
 use tensorferry_protocol::{Form, UnitId};
 
 use super::{interner::Interner, parcels::Parcels, units::Units};
 
 /// The name of a field or tag.
 pub type NameId = u32;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Cell {
-    /// With `parcel`, it means nothing if the cell is empty.
-    pub offset: u64,
-    pub parcel: u32,
-    pub field: NameId,
-    /// The form, with its first dimension divided by `scale`: ragged cells then share one entry.
-    pub form: u32,
-    pub scale: u32,
-}
 
 #[derive(Default)]
 pub struct Cells {
@@ -42,8 +32,20 @@ impl Cells {
         {
             (*side, scale) = (1, small);
         }
+        (self.acquire_unscaled(form, cells), scale)
+    }
+
+    pub fn acquire_unscaled(&mut self, form: Form, cells: u32) -> u32 {
         let bytes = form.bytes();
-        (self.forms.acquire(&(form, bytes), cells.into()), scale)
+        self.forms.acquire(&(form, bytes), cells.into())
+    }
+
+    pub fn release_form(&mut self, form: u32) {
+        self.forms.release(form);
+    }
+
+    pub fn unscaled_form(&self, form: u32) -> &Form {
+        &self.forms[form].0
     }
 
     pub fn form(&self, cell: &Cell) -> Form {
@@ -65,6 +67,14 @@ impl Cells {
     /// A unit that took the last copy of some of the cell with it.
     pub fn lost_with(&self, cell: &Cell, units: &Units) -> Option<UnitId> {
         units.any_lost().then(|| self.parcels.lost_with(cell.parcel, self.range(cell), units))?
+    }
+
+    /// Counts one more use of all that the cell points to, and returns its bytes.
+    pub fn retain(&mut self, cell: &Cell) -> u64 {
+        self.parcels.retain(cell.parcel, self.range(cell));
+        self.names.retain(cell.field);
+        self.forms.retain(cell.form);
+        self.bytes(cell)
     }
 
     /// Returns the cell's bytes.

@@ -4,8 +4,7 @@ use std::slice;
 
 use smallvec::SmallVec;
 use tensorferry_protocol::{
-    RowId, UnitId,
-    cluster::Order,
+    RowId,
     controller::{Commit, Destination, Selection},
     layout::{ColumnLayout, Parcel, Run},
 };
@@ -53,7 +52,7 @@ impl State {
             return;
         }
         let store = &mut self.cells;
-        let partition = self.partitions.entry(partition).or_default();
+        let partition = self.partitions.open(&partition);
         let mut cursors: SmallVec<[_; 4]> =
             columns.iter().map(|column| Cursor::new(column, slot, ids.len(), store)).collect();
         cursors.sort_unstable_by_key(|cursor| cursor.cell.field);
@@ -89,15 +88,17 @@ impl State {
                 partition.bytes -= fill(partition.rows.get_mut(id).expect("the row was found"));
             }
         }
+        partition.refresh(ids, store, &self.units);
     }
 
     fn keep(&mut self, parcel: &Parcel, columns: &[ColumnLayout]) -> u32 {
-        let mut units: SmallVec<[UnitId; 8]> =
-            parcel.extents.iter().flat_map(|extent| extent.copies.iter().copied()).collect();
-        units.sort_unstable();
-        units.dedup();
-        units.iter().for_each(|&unit| self.units.order(unit, Order::Keep(parcel.id)));
-        let runs = columns.iter().flat_map(|column| &column.runs);
-        self.cells.parcels.insert(parcel, runs.map(|run| run.offset..run.offset + run.bytes()))
+        self.units.order_keep(parcel);
+        let parcels = &mut self.cells.parcels;
+        let slot = parcels.insert(parcel);
+        for run in columns.iter().flat_map(|column| &column.runs) {
+            parcels.retain(slot, run.offset..run.offset + run.bytes());
+        }
+        parcels.free_unused(slot);
+        slot
     }
 }

@@ -53,6 +53,10 @@ impl<T: Hash + Eq> Interner<T> {
         id
     }
 
+    pub fn retain(&mut self, id: u32) {
+        *self.uses(id) += 1;
+    }
+
     pub fn release(&mut self, id: u32) {
         let uses = self.uses(id);
         *uses -= 1;

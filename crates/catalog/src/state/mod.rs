@@ -2,22 +2,29 @@
 
 pub mod cells;
 mod commit;
+mod groups;
+pub mod image;
 mod interner;
+pub mod leases;
 pub mod parcels;
 pub mod partition;
+mod partitions;
+pub mod ready;
+pub mod recency;
 pub mod record;
 pub mod row;
-mod row_table;
+pub mod row_table;
 pub mod session;
+pub mod task;
 pub mod units;
-
-use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use tensorferry_protocol::{RowId, SessionId};
 
 use cells::Cells;
-use partition::Partition;
+use leases::Leases;
+use partitions::Partitions;
+use ready::Query;
 use record::Record;
 use row::Row;
 use session::Session;
@@ -26,10 +33,13 @@ use units::Units;
 #[derive(Default)]
 pub struct State {
     pub next_row: RowId,
-    pub partitions: BTreeMap<String, Partition>,
+    pub partitions: Partitions,
     pub cells: Cells,
     pub units: Units,
     pub sessions: HashMap<SessionId, Session>,
+    pub leases: Leases,
+    /// The latest version that any task was given.
+    version: u64,
 }
 
 impl State {
@@ -40,46 +50,77 @@ impl State {
             }
             Record::SessionClosed(session) => {
                 self.sessions.remove(&session);
+                self.finish_reading(session, u64::MAX);
+                self.give_back_all(session);
             }
             Record::Settled { session, settled } => {
-                if let Some(session) = self.sessions.get_mut(&session) {
-                    session.settle(&settled);
-                }
+                self.sessions.entry(session).and_modify(|session| session.settle(&settled));
+                self.finish_reading(session, settled.below);
             }
             Record::Replied { stamp, reply } => {
-                if let Some(session) = self.sessions.get_mut(&stamp.session) {
-                    session.remember(stamp, reply);
-                }
+                self.sessions.entry(stamp.session).and_modify(|at| at.remember(stamp, reply));
+                self.finish_reading(stamp.session, stamp.settled_below);
             }
             Record::UnitJoined(identity) => self.units.join(identity),
-            Record::UnitLost(unit) => self.units.lose(unit),
-            Record::Committed { commit, ids, skipped } => self.commit(commit, &ids, &skipped),
-            Record::Reserved { partition, count } => {
-                let partition = self.partitions.entry(partition).or_default();
-                for id in self.next_row..self.next_row + u64::from(count) {
-                    partition.insert(id, Row::default());
-                }
-                self.next_row += u64::from(count);
+            Record::UnitLost(unit) => {
+                self.units.lose(unit);
+                self.partitions.drop_ready_sets();
             }
+            Record::Committed { commit, ids, skipped } => self.commit(commit, &ids, &skipped),
+            Record::Reserved { partition, count } => self.reserve(&partition, count),
             Record::RowsCleared { partition, ids } => {
-                if let Some(partition) = self.partitions.get_mut(&partition) {
+                if let Some(partition) = self.partitions.change(&partition) {
                     ids.iter().for_each(|&id| partition.remove(id, &mut self.cells));
                 }
             }
             Record::FieldsCleared { partition, ids, fields } => {
-                let mut fields: Vec<_> =
-                    fields.iter().filter_map(|field| self.cells.name_id(field)).collect();
-                fields.sort_unstable();
-                if let Some(partition) = self.partitions.get_mut(&partition) {
-                    ids.iter().for_each(|&id| partition.strip(id, &fields, &mut self.cells));
+                if let Some(partition) = self.partitions.change(&partition) {
+                    partition.strip(&ids, &fields, &mut self.cells);
+                    partition.refresh(&ids, &self.cells, &self.units);
                 }
             }
-            Record::PartitionCleared(partition) => {
-                if let Some(partition) = self.partitions.remove(&partition) {
-                    partition.release(&mut self.cells);
-                }
+            Record::PartitionCleared(partition) => self.clear_partition(&partition),
+            Record::Taken { lease, hold, partition, task, rank, choice } => {
+                self.take((lease, hold), (&partition, task), rank, choice);
             }
+            Record::LeaseEnded { lease, acknowledged } => self.end_lease(lease, acknowledged),
+            Record::TaskReset { partition, task } => {
+                self.leases.forget(&partition, task.as_deref());
+                self.partitions
+                    .change(&partition)
+                    .into_iter()
+                    .for_each(|at| at.reset(task.as_deref()));
+            }
+            Record::Sealed(partition) => self.partitions.open(&partition).sealed = true,
+            Record::RetentionSet { partition, retention } => {
+                let partition = self.partitions.open(&partition);
+                partition.retention = retention;
+                partition.free_all_consumed(&mut self.cells);
+            }
+            Record::Loaded(contents) => self.load(contents),
         }
         self.cells.parcels.order_frees(&mut self.units);
+    }
+
+    /// Makes sure that the partition, if it exists, has this ready set. `in_use` others must stay.
+    pub fn prepare_ready_set(&mut self, partition: &str, query: &Query, in_use: usize) {
+        if let Some(partition) = self.partitions.unrecorded(partition) {
+            partition.prepare_ready_set(query, in_use, &self.cells, &self.units);
+        }
+    }
+
+    fn reserve(&mut self, partition: &str, count: u32) {
+        let partition = self.partitions.open(partition);
+        let ids: Vec<_> = (self.next_row..).take(count as usize).collect();
+        ids.iter().for_each(|&id| partition.insert(id, Row::default()));
+        partition.refresh(&ids, &self.cells, &self.units);
+        self.next_row += u64::from(count);
+    }
+
+    fn clear_partition(&mut self, name: &str) {
+        self.leases.forget(name, None);
+        if let Some(partition) = self.partitions.remove(name) {
+            partition.release(&mut self.cells);
+        }
     }
 }

@@ -53,8 +53,8 @@ impl Parcels {
         pieces
     }
 
-    /// Adds a parcel of which `used` is in use. Extents that this leaves unused are freed.
-    pub fn insert(&mut self, parcel: &Parcel, used: impl Iterator<Item = Range<u64>>) -> u32 {
+    /// Adds a parcel of which nothing is in use yet.
+    pub fn insert(&mut self, parcel: &Parcel) -> u32 {
         let mut end = 0;
         let extents = parcel.extents.iter().map(|extent| {
             end += extent.bytes;
@@ -62,7 +62,7 @@ impl Parcels {
             StoredExtent { end, live_bytes: 0, copies }
         });
         let stored = StoredParcel { id: parcel.id, extents: extents.collect() };
-        let slot = match self.vacant.pop() {
+        match self.vacant.pop() {
             Some(slot) => {
                 self.slots[slot as usize] = stored;
                 slot
@@ -71,16 +71,20 @@ impl Parcels {
                 self.slots.push(stored);
                 self.slots.len() as u32 - 1
             }
-        };
-        for range in used {
-            for (index, piece) in self.pieces(slot, range) {
-                self.slots[slot as usize].extents[index].live_bytes += piece.end - piece.start;
-            }
         }
+    }
+
+    pub fn retain(&mut self, slot: u32, range: Range<u64>) {
+        for (index, piece) in self.pieces(slot, range) {
+            self.slots[slot as usize].extents[index].live_bytes += piece.end - piece.start;
+        }
+    }
+
+    /// Frees the extents of a new parcel that no cell turned out to use.
+    pub fn free_unused(&mut self, slot: u32) {
         let extents = (0..).zip(&self.slots[slot as usize].extents);
         let unused = extents.filter(|(_, extent)| extent.live_bytes == 0);
         self.freed_extents.extend(unused.map(|(index, _)| (slot, index)));
-        slot
     }
 
     pub fn release(&mut self, slot: u32, range: Range<u64>) {
@@ -151,16 +155,26 @@ impl Parcels {
         })
     }
 
-    /// The parcel as readers see it, without copies that were lost.
-    pub fn describe(&self, slot: u32, units: &Units) -> Parcel {
+    pub fn ids(&self) -> impl Iterator<Item = ParcelId> {
+        self.slots.iter().filter(|parcel| !parcel.extents.is_empty()).map(|parcel| parcel.id)
+    }
+
+    pub fn as_stored(&self, slot: u32) -> Parcel {
         let parcel = &self.slots[slot as usize];
         let mut start = 0;
         let extents = parcel.extents.iter().map(|extent| Extent {
             bytes: extent.end - std::mem::replace(&mut start, extent.end),
-            copies: (self.copies[extent.copies].iter().copied())
-                .filter(|&unit| units.is_member(unit))
-                .collect(),
+            copies: SmallVec::from_slice(&self.copies[extent.copies]),
         });
         Parcel { id: parcel.id, extents: extents.collect() }
+    }
+
+    /// The parcel as readers see it, without copies that were lost.
+    pub fn describe(&self, slot: u32, units: &Units) -> Parcel {
+        let mut parcel = self.as_stored(slot);
+        for extent in parcel.extents.iter_mut().filter(|_| units.any_lost()) {
+            extent.copies.retain(|unit| units.is_member(*unit));
+        }
+        parcel
     }
 }

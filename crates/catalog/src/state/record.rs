@@ -4,9 +4,13 @@ use serde::{Deserialize, Serialize};
 use tensorferry_protocol::{
     Result, RowId, SessionId, UnitId,
     cluster::UnitIdentity,
+    contents::Contents,
     controller::Commit,
+    queue::{Hold, Rank, Retention},
     session::{Settled, Stamp},
 };
+
+use super::leases::LeaseId;
 
 /// One decided change. Applying the same records in the same order gives the same catalog.
 // Stored files hold a variant's position: add new ones at the end.
@@ -49,4 +53,53 @@ pub enum Record {
         fields: Vec<String>,
     },
     PartitionCleared(String),
+    Taken {
+        lease: LeaseId,
+        hold: Hold,
+        partition: String,
+        task: String,
+        rank: Option<Rank>,
+        choice: Choice,
+    },
+    LeaseEnded {
+        lease: LeaseId,
+        acknowledged: bool,
+    },
+    TaskReset {
+        partition: String,
+        task: Option<String>,
+    },
+    Sealed(String),
+    RetentionSet {
+        partition: String,
+        retention: Retention,
+    },
+    Loaded(Contents),
+}
+
+/// What a take or claim got.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Choice {
+    Rows(Vec<RowId>),
+    /// At random, and they stay on offer.
+    Drawn(Vec<RowId>),
+    /// For each rank.
+    Dealt(Vec<Vec<RowId>>),
+    /// What its rank already has for this batch.
+    Again,
+    Claimed {
+        rows: Vec<RowId>,
+        state: Vec<u8>,
+    },
+}
+
+impl Choice {
+    /// The newly chosen rows that go to the one who asked.
+    pub(crate) fn share(&self, rank: Option<Rank>) -> &[RowId] {
+        match self {
+            Self::Rows(rows) | Self::Drawn(rows) | Self::Claimed { rows, .. } => rows,
+            Self::Dealt(shares) => &shares[rank.map_or(0, |own| own.rank as usize)],
+            Self::Again => &[],
+        }
+    }
 }

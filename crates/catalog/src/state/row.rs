@@ -10,6 +10,10 @@ pub struct Row {
     /// In order of their names' ids, as are the tags.
     pub cells: Box<[Cell]>,
     pub tags: Box<[(NameId, Tag)]>,
+    /// How many rows were made in its partition before it.
+    pub ordinal: u64,
+    /// In a cache, when it was last used.
+    pub used: u64,
 }
 
 impl Row {

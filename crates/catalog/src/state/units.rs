@@ -1,10 +1,14 @@
 //! Every incarnation of every storage unit that has joined.
 
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 use tensorferry_protocol::{
     UnitId,
     cluster::{Order, UnitIdentity},
+    layout::Parcel,
 };
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Unit {
     pub identity: UnitIdentity,
     /// A lost unit stays, so that errors can name it and it cannot join again.
@@ -18,6 +22,12 @@ pub struct Units {
     any_lost: bool,
     /// What applied records ask of the units, until it is queued for them.
     pub orders: Vec<(UnitId, Order)>,
+}
+
+impl From<Vec<Unit>> for Units {
+    fn from(all: Vec<Unit>) -> Self {
+        Self { any_lost: all.iter().any(|unit| unit.lost), all, orders: Vec::new() }
+    }
 }
 
 impl Units {
@@ -56,6 +66,14 @@ impl Units {
     pub(super) fn lose(&mut self, unit: UnitId) {
         self.all[unit.0 as usize].lost = true;
         self.any_lost = true;
+    }
+
+    pub(super) fn order_keep(&mut self, parcel: &Parcel) {
+        let mut units: SmallVec<[UnitId; 8]> =
+            parcel.extents.iter().flat_map(|extent| extent.copies.iter().copied()).collect();
+        units.sort_unstable();
+        units.dedup();
+        units.iter().for_each(|&unit| self.order(unit, Order::Keep(parcel.id)));
     }
 
     pub fn order(&mut self, unit: UnitId, order: Order) {

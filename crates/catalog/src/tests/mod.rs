@@ -1,4 +1,10 @@
+mod caches;
+mod checkpoints;
+mod model;
+mod reference;
 mod rig;
 mod room;
 mod rows;
+mod samplers;
 mod sessions;
+mod takes;

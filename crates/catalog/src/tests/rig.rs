@@ -13,6 +13,8 @@ use tensorferry_protocol::{
     codec,
     controller::{Clear, Commit, Committed, Destination, FieldChoice, Locate, Located, Selection},
     layout::{ColumnLayout, Extent, Parcel, Run},
+    progress::ViewRows,
+    queue::{Demand, Take, Taken},
     session::{Change, OpenSession, Stamp, Stamped},
 };
 
@@ -41,6 +43,34 @@ pub fn keys(keys: &[&str]) -> Selection {
 
 pub fn names(names: &[&str]) -> Vec<String> {
     names.iter().map(|&name| name.into()).collect()
+}
+
+/// A take by task "t" of field "a" that does not wait.
+pub fn take(count: u32) -> Take {
+    let demand = Demand {
+        partition: "p".into(),
+        task: "t".into(),
+        fields: names(&["a"]),
+        filter: Vec::new(),
+    };
+    Take { demand, count, ..Take::default() }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Got {
+    Rows(Vec<RowId>),
+    NotYet,
+    End,
+}
+
+impl From<Taken> for Got {
+    fn from(taken: Taken) -> Self {
+        match taken {
+            Taken::Rows { located, .. } => Self::Rows(located.ids),
+            Taken::NotYet => Self::NotYet,
+            Taken::End => Self::End,
+        }
+    }
 }
 
 impl Rig {
@@ -177,6 +207,28 @@ impl Rig {
             skip_missing: false,
             with_tags: true,
         })
+    }
+
+    pub fn put_tagged(&mut self, rows: Destination, fields: &[&str], tag: &str, values: &[i64]) {
+        let tags = values.iter().map(|&value| [(tag.into(), value.into())].into()).collect();
+        self.change(Commit { tags, ..self.commit_of(rows, fields) }).unwrap();
+    }
+
+    pub fn send_take(&mut self, take: Take) -> Ticket {
+        let stamp = self.stamp();
+        self.send(Stamped { stamp, change: take })
+    }
+
+    pub fn take(&mut self, take: Take) -> Got {
+        self.change(take).unwrap().into()
+    }
+
+    pub fn woken(&mut self, ticket: Ticket) -> Option<Got> {
+        self.reply::<Taken>(ticket).map(|taken| taken.unwrap().into())
+    }
+
+    pub fn ids(&mut self) -> Vec<RowId> {
+        self.ask(ViewRows { partition: "p".into(), task: None, fields: Vec::new() }).unwrap().ids
     }
 
     pub fn clear(&mut self, rows: Selection) {

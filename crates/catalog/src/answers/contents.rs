@@ -1,0 +1,91 @@
+//! Checks contents that come from a file, as strictly as the commits that made them.
+
+use tensorferry_protocol::{
+    Error, ErrorKind, Form, Result, check_tag,
+    contents::{Contents, PartitionContents, RowContents},
+    limits,
+};
+
+use super::{check_partition, first_repeat, lifecycle::check_retention, take::check_task};
+
+/// Leaves the counters room to go on rising.
+const HIGHEST_COUNT: u64 = 1 << 62;
+
+fn damaged(fault: &str) -> Error {
+    ErrorKind::Damaged.error(format!("the checkpoint's catalog is inconsistent: {fault}"))
+}
+
+fn ensure(holds: bool, fault: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(damaged(fault)) }
+}
+
+fn rises<T: PartialOrd>(items: impl Iterator<Item = T>) -> bool {
+    items.is_sorted_by(|left, right| left < right)
+}
+
+pub fn check(contents: &Contents, parcel_bytes: &[u64]) -> Result<()> {
+    let Contents { next_row, names, forms, parcels, partitions } = contents;
+    ensure(*next_row < HIGHEST_COUNT, "the row counter is too high")?;
+    names.iter().try_for_each(|name| limits::check_name("a name", name))?;
+    ensure(first_repeat(names.iter()).is_none(), "a name appears twice")?;
+    forms.iter().try_for_each(Form::check)?;
+    ensure(first_repeat(parcels.iter().map(|at| at.id)).is_none(), "a parcel appears twice")?;
+    ensure(rises(partitions.iter().map(|at| &at.name)), "partitions are out of order")?;
+    for partition in partitions {
+        check_rows_and_tasks(partition, contents)?;
+    }
+    let mut ids: Vec<_> = partitions.iter().flat_map(|at| &at.rows).map(|row| row.id).collect();
+    ids.sort_unstable();
+    ensure(rises(ids.iter().chain([next_row])), "a row id appears twice, or is past the counter")?;
+
+    let mut ranges = Vec::new();
+    for cell in contents.cells() {
+        let bytes = contents.cell_bytes(cell);
+        if bytes > 0 {
+            let end = cell.offset.saturating_add(bytes);
+            let size = parcel_bytes.get(cell.parcel as usize);
+            ensure(size.is_some_and(|&size| end <= size), "a cell lies outside the data")?;
+            ranges.push((cell.parcel, cell.offset, end));
+        }
+    }
+    ranges.sort_unstable();
+    let apart = ranges.windows(2).all(|pair| (pair[0].0, pair[0].2) <= (pair[1].0, pair[1].1));
+    ensure(apart, "two cells overlap")
+}
+
+fn check_rows_and_tasks(partition: &PartitionContents, contents: &Contents) -> Result<()> {
+    let PartitionContents { name, retention, rows_ever, rows, tasks, .. } = partition;
+    check_partition(name)?;
+    check_retention(retention)?;
+    ensure(rises(rows.iter().map(|row| row.id)), "rows are out of order")?;
+    let ordinals = rows.iter().map(|row| row.ordinal);
+    ensure(rises(ordinals.chain([*rows_ever, HIGHEST_COUNT])), "rows are miscounted")?;
+    let keys: Vec<_> = rows.iter().filter_map(|row| row.key.as_ref()).collect();
+    ensure(first_repeat(keys.into_iter()).is_none(), "a key appears twice")?;
+    rows.iter().try_for_each(|row| check_row(row, contents))?;
+    for (name, task) in tasks {
+        check_task(name)?;
+        let exists = |id| rows.binary_search_by_key(id, |row| row.id).is_ok();
+        ensure(task.taken.iter().all(exists), "a task has had a row that does not exist")?;
+        let was_taken = |id| task.taken.binary_search(id).is_ok();
+        ensure(task.finished.iter().all(was_taken), "a task has finished a row that it never had")?;
+        ensure(task.draws < HIGHEST_COUNT, "a task has too many draws")?;
+        ensure(task.batches.values().all(|batch| batch.holders == 0), "a batch is still leased")?;
+    }
+    Ok(())
+}
+
+fn check_row(row: &RowContents, contents: &Contents) -> Result<()> {
+    limits::KEY_BYTES.check(row.key.as_ref().map_or(0, String::len))?;
+    limits::TAGS_PER_ROW.check(row.tags.len())?;
+    limits::FIELDS_PER_ROW.check(row.cells.len())?;
+    let names = [contents.names.len() as u32];
+    ensure(rises(row.tags.iter().map(|tag| tag.0).chain(names)), "a row's tags are misnamed")?;
+    ensure(rises(row.cells.iter().map(|at| at.field).chain(names)), "a row's fields are misnamed")?;
+    row.tags.iter().try_for_each(|(_, tag)| check_tag(tag))?;
+    row.cells.iter().try_for_each(|cell| {
+        let form =
+            contents.forms.get(cell.form as usize).ok_or_else(|| damaged("a form is missing"))?;
+        ensure(cell.scale == 1 || form.shape.first() == Some(&1), "a cell's shape makes no sense")
+    })
+}

@@ -1,0 +1,234 @@
+//! Says how far each task has come, and what each waiting request waits for.
+
+use std::{collections::BTreeSet, time::Instant};
+
+use roaring::RoaringTreemap;
+use tensorferry_protocol::{
+    Error, ErrorKind, Result,
+    listing::PartitionSummary,
+    progress::{PartitionProgress, RowProgress, TaskProgress, ViewProgress, ViewRows, Waiter},
+    queue::{AwaitFields, Take},
+    sampler::Sampler,
+};
+
+use super::{
+    check_fields, check_partition, some_of, subject,
+    watchers::{Watch, Watcher},
+};
+use crate::{
+    Answers, Caller, Catalog, samplers,
+    state::{
+        partition::Partition,
+        ready::{FieldIds, Query},
+        row::Row,
+    },
+};
+
+/// An explanation looks at no more rows than this, so that it holds up nobody.
+const ROWS_EXPLAINED: usize = 10_000;
+
+impl Catalog {
+    /// Every partition that exists or is waited for, in order of name.
+    pub fn progress(&self, now: Instant) -> Vec<PartitionProgress> {
+        let existing = self.state.partitions.keys().map(|name| &**name);
+        let awaited = self.watchers.by_partition.keys().map(String::as_str);
+        let names: BTreeSet<_> = existing.chain(awaited).collect();
+        let progress = |name: &str| {
+            let partition = self.state.partitions.get(name);
+            let absent =
+                || PartitionSummary { name: name.into(), rows: 0, bytes: 0, sealed: false };
+            PartitionProgress {
+                summary: partition.map_or_else(absent, Partition::summary),
+                cache: partition.is_some_and(Partition::is_cache),
+                tasks: partition.map(|partition| self.tasks(partition)).unwrap_or_default(),
+                waiters: self.waiters(name, now),
+            }
+        };
+        names.into_iter().map(progress).collect()
+    }
+
+    fn tasks(&self, partition: &Partition) -> Vec<TaskProgress> {
+        let asking = partition.ready_sets.iter().map(|set| &set.query.task);
+        let names: BTreeSet<_> = partition.tasks.keys().chain(asking).collect();
+        let progress = |name: &String| {
+            let latest = partition.ready_sets.iter().rfind(|set| set.query.task == *name);
+            let taken = partition.tasks.get(name).map_or(0, |task| task.taken.len());
+            let leased = self.leased(partition, name).len();
+            let ready = latest.map_or(0, |set| set.ready.len());
+            TaskProgress { name: name.clone(), ready, leased, consumed: taken - leased }
+        };
+        names.into_iter().map(progress).collect()
+    }
+
+    /// The rows that a task has taken but not consumed.
+    fn leased(&self, partition: &Partition, name: &str) -> RoaringTreemap {
+        let Some(task) = partition.tasks.get(name) else { return RoaringTreemap::new() };
+        let held = self.state.leases.held_by(&partition.name, name);
+        let rows = held.flat_map(|(_, lease)| lease.rows.iter().copied()).chain(task.unclaimed());
+        rows.filter(|&id| task.taken.contains(id) && !task.finished.contains(id)).collect()
+    }
+
+    fn waiters(&self, partition: &str, now: Instant) -> Vec<Waiter> {
+        let line = self.watchers.by_partition.get(partition).into_iter().flat_map(|at| at.values());
+        // The consumers of one task mostly ask alike, and are then explained once.
+        let mut explained: Vec<(&Query, _)> = Vec::new();
+        let mut waiters = Vec::new();
+        for Watcher { since, watch } in line.filter_map(|(_, watcher)| watcher.as_deref()) {
+            let (query, wanted, session) = match watch {
+                Watch::Take { take, query, stamp } => {
+                    (query, samplers::rows_wanted(take), self.state.sessions.get(&stamp.session))
+                }
+                Watch::Ready { request, query, .. } => (query, request.at_least.into(), None),
+                Watch::Fields { request, .. } => {
+                    let (unready, lacking) = self.unready(request);
+                    let wanted = request.rows.count() as u64;
+                    let (waited, ready) = (now - *since, wanted - unready.len() as u64);
+                    let client = String::new();
+                    waiters.push(Waiter { client, task: None, waited, wanted, ready, lacking });
+                    continue;
+                }
+            };
+            let known = explained.iter().position(|(other, _)| *other == query);
+            let known = known.unwrap_or_else(|| {
+                explained.push((query, self.shortage(partition, query)));
+                explained.len() - 1
+            });
+            let (ready, lacking) = explained[known].1.clone();
+            let client = session.map(|session| session.client.clone()).unwrap_or_default();
+            let (task, waited) = (Some(query.task.clone()), now - *since);
+            waiters.push(Waiter { client, task, waited, wanted, ready, lacking });
+        }
+        waiters
+    }
+
+    /// Each field that some of `rows` lack, with their number. A row that is None lacks them all.
+    fn count_lacking<'a>(
+        &self,
+        fields: &[String],
+        rows: impl Iterator<Item = Option<&'a Row>>,
+    ) -> Vec<(String, u64)> {
+        let (store, units) = (&self.state.cells, &self.state.units);
+        let (ids, empty) = (FieldIds::new(fields, store), Row::default());
+        let mut counts = vec![0; fields.len()];
+        for row in rows.take(ROWS_EXPLAINED) {
+            ids.lacking(row.unwrap_or(&empty), store, units).for_each(|field| counts[field] += 1);
+        }
+        fields.iter().cloned().zip(counts).filter(|&(_, rows)| rows > 0).collect()
+    }
+
+    /// The number of ready rows, and what the others lack.
+    fn shortage(&self, partition: &str, query: &Query) -> (u64, Vec<(String, u64)>) {
+        let shortage = self.state.partitions.get(partition).and_then(|partition| {
+            let set = partition.ready_set(query)?;
+            let pending = set.pending.iter().map(|id| partition.rows.get(id));
+            Some((set.ready.len(), self.count_lacking(&query.fields, pending)))
+        });
+        shortage.unwrap_or_default()
+    }
+
+    /// The positions of the rows that are still waited for, and what they lack.
+    fn unready(&self, request: &AwaitFields) -> (Vec<usize>, Vec<(String, u64)>) {
+        let (store, units) = (&self.state.cells, &self.state.units);
+        let partition = self.state.partitions.get(request.partition.as_str());
+        let row = |position| Some(partition?.selected(&request.rows, position)?.1);
+        let fields = FieldIds::new(&request.fields, store);
+        let unready = (0..request.rows.count())
+            .filter(|&position| row(position).is_none_or(|row| !fields.all_in(row, store, units)));
+        let unready: Vec<_> = unready.collect();
+        let lacking = self.count_lacking(&request.fields, unready.iter().map(|&at| row(at)));
+        (unready, lacking)
+    }
+
+    pub(super) fn take_timed_out(&self, take: &Take, query: &Query) -> Error {
+        let (name, task) = (take.demand.partition.as_str(), &query.task);
+        let (ready, lacking) = self.shortage(name, query);
+        let wanted = samplers::rows_wanted(take);
+        let mut parts = vec![format!(
+            "task {task:?} timed out on partition {name:?}: {ready} of {wanted} rows were ready"
+        )];
+        let partition = self.state.partitions.get(name);
+        match partition.and_then(|partition| Some((partition, partition.ready_set(query)?))) {
+            None => parts.push("the partition does not exist".into()),
+            Some((partition, set)) => {
+                if let Some(groups) = &set.groups {
+                    parts.push(format!(
+                        "they make {} whole groups of {}",
+                        groups.count(),
+                        groups.size()
+                    ));
+                }
+                if let Sampler::TokenBudget { tokens, .. } = take.sampler {
+                    parts.push(format!("they do not fill {tokens} tokens"));
+                }
+                let partial = set.pending.len() > ROWS_EXPLAINED as u64;
+                let about = if partial { "at least " } else { "" };
+                parts.extend(
+                    lacking.iter().map(|(field, rows)| format!("{about}{rows} lack {field:?}")),
+                );
+                let taken = partition.tasks.get(task).map_or(0, |task| task.taken.len());
+                let leased = self.leased(partition, task).len();
+                let others = partition.rows.len() as u64 - taken - ready - set.pending.len();
+                let counts = [
+                    (others, "do not meet the tag filter"),
+                    (leased, "are leased"),
+                    (taken - leased, "were consumed before"),
+                ];
+                let counts = counts.iter().filter(|(rows, _)| *rows > 0);
+                parts.extend(counts.map(|(rows, what)| format!("{rows} {what}")));
+            }
+        }
+        let fields = lacking.into_iter().map(|(field, _)| field);
+        ErrorKind::TimedOut.error(parts.join("; ")).about(fields.collect())
+    }
+
+    pub(super) fn fields_timed_out(&self, request: &AwaitFields) -> Error {
+        let (unready, lacking) = self.unready(request);
+        let rows: Vec<_> = unready.iter().map(|&at| subject(&request.rows, at)).collect();
+        let fields: Vec<_> = lacking.into_iter().map(|(field, _)| field).collect();
+        let fault = match fields.is_empty() {
+            true => "does not exist".into(),
+            false => format!("does not have field {}", some_of(&fields)),
+        };
+        let (partition, some) = (&request.partition, some_of(&rows));
+        let message = format!("timed out on partition {partition:?}: row {some} {fault}");
+        ErrorKind::TimedOut.error(message).about(rows)
+    }
+
+    fn view_rows(&self, request: &ViewRows) -> Result<RowProgress> {
+        check_partition(&request.partition)?;
+        check_fields(request.fields.iter())?;
+        let mut progress = RowProgress::default();
+        let Some(partition) = self.state.partitions.get(request.partition.as_str()) else {
+            return Ok(progress);
+        };
+        let (store, units) = (&self.state.cells, &self.state.units);
+        let fields = FieldIds::new(&request.fields, store);
+        let consumed = request.task.as_ref().and_then(|name| {
+            Some(&partition.tasks.get(name)?.taken - self.leased(partition, name))
+        });
+        let consumed = consumed.unwrap_or_default();
+        for (id, row) in partition.rows.iter_from(0) {
+            progress.ids.push(id);
+            progress.produced.push(fields.all_in(row, store, units));
+            progress.consumed.push(consumed.contains(id));
+        }
+        Ok(RowProgress { rows_ever: partition.rows_ever, ..progress })
+    }
+}
+
+impl Answers<ViewRows> for Catalog {
+    fn answer(&mut self, request: ViewRows, _: Caller, _: Instant) -> Option<Result<RowProgress>> {
+        Some(self.view_rows(&request))
+    }
+}
+
+impl Answers<ViewProgress> for Catalog {
+    fn answer(
+        &mut self,
+        _: ViewProgress,
+        _: Caller,
+        now: Instant,
+    ) -> Option<Result<Vec<PartitionProgress>>> {
+        Some(Ok(self.progress(now)))
+    }
+}

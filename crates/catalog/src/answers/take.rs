@@ -1,0 +1,190 @@
+//! Hands rows to tasks.
+
+use tensorferry_protocol::{
+    ErrorKind, Result, RowId,
+    controller::{FieldChoice, Locate, Located, Selection},
+    limits,
+    queue::{Acknowledge, Claim, Demand, GiveBack, Hold, Take, Taken},
+    session::Stamp,
+};
+
+use super::{
+    Attempt, Decides, check_fields, check_partition,
+    locate::missing_rows,
+    watchers::{Watch, Watcher},
+};
+use crate::{
+    Catalog, Record,
+    samplers::{self, Offer},
+    state::{ready::Query, record::Choice},
+};
+
+pub fn check_task(name: &str) -> Result<()> {
+    limits::check_name("the task's name", name)
+}
+
+pub fn check_demand(demand: &Demand) -> Result<()> {
+    check_partition(&demand.partition)?;
+    check_task(&demand.task)?;
+    check_fields(demand.fields.iter())?;
+    limits::TAGS_PER_ROW.check(demand.filter.len())
+}
+
+impl Catalog {
+    fn check_hold(&self, partition: &str, task: &str, hold: Hold) -> Result<bool> {
+        let frees = self.state.partitions.get(partition).is_some_and(|at| at.waits_for(task));
+        if frees && hold == Hold::Nothing {
+            return Err(ErrorKind::Conflict.error(format!(
+                "partition {partition:?} frees rows that task {task:?} has consumed, so they could \
+                 not be read afterwards; take them with a lease"
+            )));
+        }
+        Ok(frees)
+    }
+
+    /// Takes the rows if it can. Otherwise it changes nothing.
+    pub(super) fn try_take(&mut self, take: &Take, query: &Query, stamp: Stamp) -> Result<Taken> {
+        let Demand { partition: name, task, fields, .. } = &take.demand;
+        let frees = self.check_hold(name, task, take.hold)?;
+        self.prepare_ready_set(name, query);
+        let Some(partition) = self.state.partitions.get(name.as_str()) else {
+            return Ok(Taken::NotYet);
+        };
+        let known = partition.tasks.get(task);
+        let (choice, located) = match known.map_or(Ok(None), |at| samplers::recall(take, at))? {
+            Some([]) => return Ok(Taken::End),
+            Some(ids) => match self.locate_again(name, ids, fields)? {
+                Some(located) => (Choice::Again, located),
+                None => return Ok(Taken::NotYet),
+            },
+            None => {
+                let set = partition.ready_set(query).expect("it was just prepared");
+                let last = partition.sealed && set.pending.is_empty();
+                let draws = known.map_or(0, |task| task.draws);
+                let store = &self.state.cells;
+                let offer = Offer { set, rows: &partition.rows, store, last, draws };
+                let Some(choice) = samplers::choose(take, &offer) else {
+                    let ended = last && !self.may_come_back(take, stamp);
+                    return Ok(if ended { Taken::End } else { Taken::NotYet });
+                };
+                let ids = choice.share(take.rank);
+                let located = self.describe(name, ids, &FieldChoice::Exactly(fields.clone()));
+                (choice, located)
+            }
+        };
+        self.apply(Record::Taken {
+            lease: (stamp.session, stamp.sequence),
+            hold: take.hold,
+            partition: name.clone(),
+            task: task.clone(),
+            rank: take.rank,
+            choice,
+        });
+        self.touch(name, &located.ids);
+        let located = Box::new(located);
+        Ok(if located.ids.is_empty() { Taken::End } else { Taken::Rows { located, frees } })
+    }
+
+    /// A peer may want fields that the first to ask did not, and then waits for them.
+    fn locate_again(
+        &self,
+        name: &str,
+        ids: &[RowId],
+        fields: &[String],
+    ) -> Result<Option<Located>> {
+        let located = self.locate(&Locate {
+            partition: name.into(),
+            rows: Selection::Ids(ids.into()),
+            fields: FieldChoice::Exactly(fields.into()),
+            skip_missing: false,
+            with_tags: true,
+        });
+        match located {
+            Err(error) if error.kind() == ErrorKind::MissingField => Ok(None),
+            located => located.map(Some),
+        }
+    }
+
+    /// Whether the end must wait for leased rows. A client that holds some itself is not kept
+    /// waiting, since two such would wait for each other. Nor is a rank, which its peers wait for.
+    fn may_come_back(&self, take: &Take, stamp: Stamp) -> bool {
+        let leases = self.state.leases.held_by(&take.demand.partition, &take.demand.task);
+        let holders: Vec<_> = leases.map(|((session, _), _)| session).collect();
+        take.rank.is_none() && !holders.is_empty() && !holders.contains(&stamp.session)
+    }
+}
+
+impl Decides<Take> for Catalog {
+    fn decide(&mut self, take: Take, attempt: Attempt) -> Result<Option<Taken>> {
+        let Attempt { stamp, caller, now } = attempt;
+        check_demand(&take.demand)?;
+        samplers::check(&take)?;
+        self.dismiss_take((stamp.session, stamp.sequence), "the take was sent again");
+        let query = samplers::query(&take.demand, &take.sampler);
+        match (self.try_take(&take, &query, stamp)?, take.wait) {
+            (Taken::NotYet, Some(wait)) => {
+                let partition = take.demand.partition.clone();
+                let watcher = Watcher { since: now, watch: Watch::Take { take, query, stamp } };
+                self.watch(partition, watcher, caller, wait);
+                Ok(None)
+            }
+            (taken, _) => Ok(Some(taken)),
+        }
+    }
+}
+
+impl Decides<Claim> for Catalog {
+    fn decide(&mut self, claim: Claim, Attempt { stamp, .. }: Attempt) -> Result<Option<bool>> {
+        let Claim { partition, task, ids: mut rows, version, state, hold } = claim;
+        check_partition(&partition)?;
+        check_task(&task)?;
+        limits::ROWS_PER_CALL.check(rows.len())?;
+        limits::SAMPLER_STATE_BYTES.check(state.len())?;
+        self.check_hold(&partition, &task, hold)?;
+        let stored = self.state.partitions.get(partition.as_str());
+        let known = stored.and_then(|stored| stored.tasks.get(&task));
+        if version != known.map_or(0, |task| task.version) {
+            return Ok(Some(false));
+        }
+        let missing = rows.iter().filter(|&&id| stored.and_then(|at| at.rows.get(id)).is_none());
+        let missing: Vec<_> = missing.map(RowId::to_string).collect();
+        if !missing.is_empty() {
+            return Err(missing_rows(&partition, &Selection::Ids(rows), missing));
+        }
+        rows.retain(|&id| known.is_none_or(|task| !task.taken.contains(id)));
+        let (lease, choice) = ((stamp.session, stamp.sequence), Choice::Claimed { rows, state });
+        self.apply(Record::Taken { lease, hold, partition, task, rank: None, choice });
+        Ok(Some(true))
+    }
+}
+
+impl Decides<Acknowledge> for Catalog {
+    fn decide(&mut self, request: Acknowledge, attempt: Attempt) -> Result<Option<()>> {
+        let lease = (attempt.stamp.session, request.take);
+        if !self.state.leases.contains(lease) {
+            return Err(ErrorKind::Stale.error(
+                "the lease has already ended: its task was reset, its partition cleared, or a \
+                 checkpoint loaded",
+            ));
+        }
+        self.apply(Record::LeaseEnded { lease, acknowledged: true });
+        Ok(Some(()))
+    }
+}
+
+impl Decides<GiveBack> for Catalog {
+    fn decide(&mut self, request: GiveBack, Attempt { stamp, .. }: Attempt) -> Result<Option<()>> {
+        const CANCELLED: &str = "the take was cancelled";
+        let lease = (stamp.session, request.take);
+        self.dismiss_take(lease, CANCELLED);
+        if self.state.leases.contains(lease) {
+            self.apply(Record::LeaseEnded { lease, acknowledged: false });
+        }
+        // A copy of the take may still be on its way.
+        if !self.is_over(stamp.session, request.take) {
+            let stamp = Stamp { sequence: request.take, settled_below: 0, ..stamp };
+            self.apply(Record::Replied { stamp, reply: Err(ErrorKind::Stale.error(CANCELLED)) });
+        }
+        Ok(Some(()))
+    }
+}

@@ -1,0 +1,134 @@
+//! Chooses among ready rows. A sampler sees ids and numbers, and changes nothing.
+
+mod balanced;
+mod groups;
+mod random;
+mod rank_aware;
+mod sequential;
+mod token_budget;
+
+use tensorferry_protocol::{
+    ErrorKind, Result, RowId, Tag, limits,
+    listing::TagFilter,
+    queue::{Demand, Take},
+    sampler::{Grouping, Length, Sampler},
+};
+
+pub use rank_aware::recall;
+
+use crate::state::{
+    cells::Cells,
+    ready::{Query, ReadySet},
+    record::Choice,
+    row_table::RowTable,
+};
+
+/// What a sampler may look at.
+pub struct Offer<'a> {
+    pub set: &'a ReadySet,
+    pub rows: &'a RowTable,
+    pub store: &'a Cells,
+    /// No more rows will become ready, so a short batch will do.
+    pub last: bool,
+    /// How many random draws the task has had.
+    pub draws: u64,
+}
+
+impl Offer<'_> {
+    fn length(&self, id: RowId, length: &Length) -> u64 {
+        let row = self.rows.get(id).expect("a ready row exists");
+        let found = match length {
+            Length::Tag(name) => match row.tag(name, self.store) {
+                Some(&Tag::Int(length)) => Some(length as u64),
+                Some(&Tag::Float(length)) => Some(length as u64),
+                _ => None,
+            },
+            Length::Axis { field, axis } => {
+                self.store.name_id(field).and_then(|field| row.cell(field)).and_then(|cell| {
+                    let shape = self.store.form(cell).shape;
+                    let from = if *axis < 0 { shape.len() } else { 0 };
+                    shape.get(from.checked_add_signed(*axis as isize)?).copied()
+                })
+            }
+            _ => None,
+        };
+        found.unwrap_or(1)
+    }
+}
+
+/// None if the take has to wait, or if there is nothing left.
+pub fn choose(take: &Take, offer: &Offer) -> Option<Choice> {
+    let count = take.count as usize;
+    match &take.sampler {
+        Sampler::Groups(_) => groups::choose(offer, count).map(Choice::Rows),
+        Sampler::Balanced { ranks, length, .. } => {
+            balanced::choose(offer, count, *ranks as usize, length).map(Choice::Dealt)
+        }
+        Sampler::TokenBudget { tokens, length } => {
+            token_budget::choose(offer, count, *tokens, length).map(Choice::Rows)
+        }
+        Sampler::Random { seed } => random::choose(offer, count, *seed).map(Choice::Drawn),
+        _ => sequential::choose(offer, count).map(Choice::Rows),
+    }
+}
+
+/// The number of ready rows that a take needs at the least.
+pub fn rows_wanted(take: &Take) -> u64 {
+    match take.sampler {
+        Sampler::Balanced { ranks, .. } => u64::from(take.count) * u64::from(ranks),
+        Sampler::Random { .. } => 1,
+        _ => take.count.into(),
+    }
+}
+
+fn needs(sampler: &Sampler) -> (Option<&Grouping>, Option<&Length>) {
+    match sampler {
+        Sampler::Groups(grouping) => (Some(grouping), None),
+        Sampler::Balanced { length, groups, .. } => (groups.as_ref(), Some(length)),
+        Sampler::TokenBudget { length, .. } => (None, Some(length)),
+        _ => (None, None),
+    }
+}
+
+/// The demand, with what the sampler needs of a row besides.
+pub fn query(demand: &Demand, sampler: &Sampler) -> Query {
+    let Demand { task, mut fields, mut filter, .. } = demand.clone();
+    let (grouping, length) = needs(sampler);
+    filter.extend(grouping.and_then(Grouping::tag).map(TagFilter::present));
+    match length {
+        Some(Length::Tag(tag)) => filter.push(TagFilter::at_least(tag, 0)),
+        Some(Length::Axis { field, .. }) => fields.push(field.clone()),
+        _ => {}
+    }
+    fields.sort_unstable();
+    fields.dedup();
+    Query { task, fields, filter, grouping: grouping.cloned() }
+}
+
+pub fn check(take: &Take) -> Result<()> {
+    let refuse = |message: String| Err(ErrorKind::InvalidInput.error(message));
+    let Take { count, rank, sampler, .. } = take;
+    limits::ROWS_PER_CALL.check(rows_wanted(take).max((*count).into()) as usize)?;
+    limits::CELLS_PER_CALL.check(*count as usize * take.demand.fields.len())?;
+    if *count == 0 {
+        return refuse("a take needs a count of at least 1".into());
+    }
+    if let Some(size) = needs(sampler).0.map(Grouping::size)
+        && (size == 0 || count % size != 0)
+    {
+        return refuse(format!("{count} rows are not a whole number of groups of {size}"));
+    }
+    match (sampler, rank) {
+        (_, Some(rank)) if rank.peer >= rank.peers => {
+            refuse(format!("there is no peer {} among {}", rank.peer, rank.peers))
+        }
+        (Sampler::Balanced { .. }, None) => {
+            refuse("a balanced take must name its rank and batch".into())
+        }
+        (Sampler::Balanced { ranks, .. }, Some(rank)) if rank.rank >= *ranks => {
+            refuse(format!("there is no rank {} among {ranks}", rank.rank))
+        }
+        (Sampler::TokenBudget { tokens: 0, .. }, _) => refuse("the token budget is 0".into()),
+        _ => Ok(()),
+    }
+}

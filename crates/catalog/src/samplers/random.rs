@@ -1,0 +1,21 @@
+//! Uniform draws with replacement, for replay buffers.
+
+use tensorferry_protocol::RowId;
+
+use super::Offer;
+
+pub fn choose(offer: &Offer, count: usize, seed: u64) -> Option<Vec<RowId>> {
+    let ready = &offer.set.ready;
+    let size = u128::from(ready.len());
+    let draws = (0..count as u64).map(|draw| split_mix(seed, offer.draws.wrapping_add(draw)));
+    draws.map(|bits| ready.select(((u128::from(bits) * size) >> 64) as u64)).collect()
+}
+
+/// One output of SplitMix64. It is spelt out because a checkpoint must go on with the same draws in
+/// any later version, and keeps only their number.
+fn split_mix(seed: u64, index: u64) -> u64 {
+    let mut bits = seed.wrapping_add(index.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ (bits >> 31)
+}

@@ -1,0 +1,187 @@
+//! The whole state as one value, and back.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use tensorferry_protocol::{
+    SessionId,
+    contents::{Contents, PartitionContents, RowContents},
+    queue::Rank,
+};
+
+use super::{State, cells::Cell, leases::Leases, row::Row, session::Session, units::Unit};
+
+/// Everything that the records applied so far have made. A journal can keep it in their place.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Image {
+    units: Vec<Unit>,
+    sessions: BTreeMap<SessionId, Session>,
+    leases: Leases,
+    version: u64,
+    contents: Contents,
+}
+
+/// Numbers the entries of a table in order of first use, leaving out its gaps.
+#[derive(Default)]
+struct Renumbering {
+    new: HashMap<u32, u32>,
+    old: Vec<u32>,
+}
+
+impl Renumbering {
+    fn of(&mut self, old: u32) -> u32 {
+        *self.new.entry(old).or_insert_with(|| {
+            self.old.push(old);
+            self.old.len() as u32 - 1
+        })
+    }
+}
+
+impl State {
+    pub fn image(&self) -> Image {
+        Image {
+            units: self.units.iter().map(|(_, unit)| unit.clone()).collect(),
+            sessions: self.sessions.iter().map(|(&id, session)| (id, session.clone())).collect(),
+            leases: self.leases.clone(),
+            version: self.version,
+            contents: self.contents(),
+        }
+    }
+
+    pub fn from_image(image: Image) -> Self {
+        let Image { units, sessions, leases, version, contents } = image;
+        let (units, sessions) = (units.into(), sessions.into_iter().collect());
+        let mut state = Self { units, sessions, leases, version, ..Self::default() };
+        state.fill(contents);
+        state.cells.parcels.order_frees(&mut state.units);
+        state
+    }
+
+    /// The contents as they would be if every session closed now, which is what a checkpoint keeps.
+    pub fn contents_without_leases(&self) -> Contents {
+        let mut contents = self.contents();
+        let reading = self.leases.reading.values().map(|lease| (lease, true));
+        let mut returned = BTreeMap::<_, foldhash::HashSet<_>>::new();
+        for (lease, read) in reading.chain(self.leases.held.values().map(|lease| (lease, false))) {
+            let partitions = &mut contents.partitions;
+            let Ok(at) = partitions.binary_search_by(|other| (*other.name).cmp(&lease.partition))
+            else {
+                continue;
+            };
+            let Some(task) = partitions[at].tasks.get_mut(&lease.task) else { continue };
+            let mut ends = true;
+            if let Some(Rank { rank, batch: index, peer, peers }) = lease.rank
+                && let Some(batch) = task.batches.get_mut(&(rank, index))
+            {
+                ends = batch.let_go(read.then_some(peer), peers);
+                if ends && !read {
+                    task.batches.remove(&(rank, index));
+                }
+            }
+            let rows = &self.partitions[&lease.partition].rows;
+            let rows = lease.rows.iter().filter(|&&id| ends && rows.get(id).is_some());
+            match read {
+                true => task.finished.extend(rows),
+                false => returned.entry((at, &lease.task)).or_default().extend(rows.copied()),
+            }
+        }
+        for ((at, task), rows) in returned {
+            let task = contents.partitions[at].tasks.get_mut(task).expect("it was found above");
+            task.taken.retain(|id| !rows.contains(id));
+        }
+        contents
+    }
+
+    fn contents(&self) -> Contents {
+        let store = &self.cells;
+        let [mut names, mut forms, mut parcels] = <[Renumbering; 3]>::default();
+        let mut row_contents = |(id, row): (_, &Row)| {
+            let tags = row.tags.iter().map(|(name, tag)| (names.of(*name), tag.clone()));
+            let mut tags: Vec<_> = tags.collect();
+            tags.sort_unstable_by_key(|tag| tag.0);
+            let cells = row.cells.iter().map(|cell| Cell {
+                field: names.of(cell.field),
+                form: forms.of(cell.form),
+                parcel: if store.bytes(cell) == 0 { 0 } else { parcels.of(cell.parcel) },
+                ..*cell
+            });
+            let mut cells: Vec<_> = cells.collect();
+            cells.sort_unstable_by_key(|cell| cell.field);
+            let key = row.key.as_deref().map(str::to_owned);
+            RowContents { id, ordinal: row.ordinal, key, tags, cells }
+        };
+        let partitions = self.partitions.values().map(|partition| PartitionContents {
+            name: partition.name.to_string(),
+            retention: partition.retention.clone(),
+            sealed: partition.sealed,
+            rows_ever: partition.rows_ever,
+            rows: partition.rows.iter_from(0).map(&mut row_contents).collect(),
+            tasks: partition
+                .tasks
+                .iter()
+                .map(|(name, task)| (name.clone(), task.contents()))
+                .collect(),
+        });
+        Contents {
+            next_row: self.next_row,
+            partitions: partitions.collect(),
+            names: names.old.iter().map(|&name| store.names[name].clone()).collect(),
+            forms: forms.old.iter().map(|&form| store.unscaled_form(form).clone()).collect(),
+            parcels: parcels.old.iter().map(|&slot| store.parcels.as_stored(slot)).collect(),
+        }
+    }
+
+    /// Replaces every partition with those of a checkpoint.
+    pub(super) fn load(&mut self, mut contents: Contents) {
+        let names: Vec<_> = self.partitions.keys().cloned().collect();
+        names.iter().for_each(|name| self.clear_partition(name));
+        contents.parcels.iter().for_each(|parcel| self.units.order_keep(parcel));
+        // No claim that was prepared before the load may succeed after it.
+        self.version += 1;
+        let tasks = contents.partitions.iter_mut().flat_map(|at| at.tasks.values_mut());
+        tasks.for_each(|task| task.version = self.version);
+        self.fill(contents);
+        let names: Vec<_> = self.partitions.keys().cloned().collect();
+        for name in names {
+            self.partitions.open(&name).free_all_consumed(&mut self.cells);
+        }
+    }
+
+    fn fill(&mut self, contents: Contents) {
+        let Contents { next_row, names, forms, parcels, partitions } = contents;
+        self.next_row = self.next_row.max(next_row);
+        let store = &mut self.cells;
+        // Each table entry has one use of its own until the rows are in.
+        let names: Vec<_> = names.iter().map(|name| store.names.acquire(name, 1)).collect();
+        let forms: Vec<_> = forms.into_iter().map(|form| store.acquire_unscaled(form, 1)).collect();
+        let slots: Vec<_> = parcels.iter().map(|parcel| store.parcels.insert(parcel)).collect();
+        for contents in partitions {
+            let partition = self.partitions.open(&contents.name);
+            for RowContents { id, ordinal, key, mut tags, mut cells } in contents.rows {
+                for (name, _) in &mut tags {
+                    *name = names[*name as usize];
+                    store.names.retain(*name);
+                }
+                for cell in &mut cells {
+                    (cell.field, cell.form) =
+                        (names[cell.field as usize], forms[cell.form as usize]);
+                    cell.parcel = slots.get(cell.parcel as usize).copied().unwrap_or(0);
+                    partition.bytes += store.retain(cell);
+                }
+                tags.sort_unstable_by_key(|tag| tag.0);
+                cells.sort_unstable_by_key(|cell| cell.field);
+                let (key, tags, cells) = (key.map(Into::into), tags.into(), cells.into());
+                partition.rows_ever = ordinal;
+                partition.insert(id, Row { key, cells, tags, ..Row::default() });
+            }
+            partition.rows_ever = contents.rows_ever;
+            (partition.retention, partition.sealed) = (contents.retention, contents.sealed);
+            let tasks = contents.tasks.into_iter();
+            partition.tasks = tasks.map(|(name, task)| (name, task.into())).collect();
+        }
+        names.into_iter().for_each(|name| store.names.release(name));
+        forms.into_iter().for_each(|form| store.release_form(form));
+        slots.into_iter().for_each(|slot| store.parcels.free_unused(slot));
+    }
+}

@@ -1,0 +1,80 @@
+//! What one task has had from one partition.
+
+use std::collections::BTreeMap;
+
+use roaring::RoaringTreemap;
+use tensorferry_protocol::{
+    RowId,
+    contents::{RankBatch, TaskContents},
+};
+
+use super::row_table::RowTable;
+
+/// Random draws never leave, so the batches that hold them need a bound of their own.
+const DRAWN_BATCHES_PER_RANK: u64 = 1 << 16;
+
+/// See [`TaskContents`].
+#[derive(Default)]
+pub struct Task {
+    pub taken: RoaringTreemap,
+    pub finished: RoaringTreemap,
+    pub version: u64,
+    pub state: Vec<u8>,
+    pub draws: u64,
+    pub batches: BTreeMap<(u32, u64), RankBatch>,
+    forgotten: BTreeMap<u32, RoaringTreemap>,
+}
+
+impl Task {
+    pub fn has_forgotten(&self, rank: u32, batch: u64) -> bool {
+        self.forgotten.get(&rank).is_some_and(|batches| batches.contains(batch))
+    }
+
+    pub(super) fn remember(&mut self, rank: u32, index: u64, batch: RankBatch, rows: &RowTable) {
+        while let Some((&(_, oldest), old)) = self.batches.range((rank, 0)..(rank, index)).next()
+            && old.holders == 0
+            && (!old.consumes && index - oldest > DRAWN_BATCHES_PER_RANK
+                || old.rows.iter().all(|&id| rows.get(id).is_none()))
+        {
+            self.batches.remove(&(rank, oldest));
+            self.forgotten.entry(rank).or_default().insert(oldest);
+        }
+        self.batches.insert((rank, index), batch);
+    }
+
+    /// Rows that were dealt to a rank, or given back by one, and that no peer has or has had.
+    pub fn unclaimed(&self) -> impl Iterator<Item = RowId> {
+        let batches = self.batches.values();
+        let idle = batches.filter(|at| at.consumes && at.holders == 0 && at.readers.is_empty());
+        idle.flat_map(|batch| batch.rows.iter().copied())
+    }
+
+    pub fn contents(&self) -> TaskContents {
+        let forgotten = self.forgotten.iter().map(|(&rank, set)| (rank, set.iter().collect()));
+        TaskContents {
+            taken: self.taken.iter().collect(),
+            finished: self.finished.iter().collect(),
+            version: self.version,
+            state: self.state.clone(),
+            draws: self.draws,
+            batches: self.batches.clone(),
+            forgotten: forgotten.collect(),
+        }
+    }
+}
+
+impl From<TaskContents> for Task {
+    fn from(contents: TaskContents) -> Self {
+        let TaskContents { taken, finished, version, state, draws, batches, forgotten } = contents;
+        let forgotten = forgotten.into_iter().map(|(rank, set)| (rank, set.into_iter().collect()));
+        Self {
+            taken: taken.into_iter().collect(),
+            finished: finished.into_iter().collect(),
+            version,
+            state,
+            draws,
+            batches,
+            forgotten: forgotten.collect(),
+        }
+    }
+}

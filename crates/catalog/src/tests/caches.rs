@@ -1,0 +1,71 @@
+use std::time::Duration;
+
+use tensorferry_protocol::{
+    controller::{Commit, Destination, FieldChoice, Selection},
+    queue::{Hold, Retention, SetRetention, Take},
+};
+
+use super::{
+    rig::{CELL, Rig, take},
+    room::{await_room, outcome},
+};
+
+fn cache(expire_after: Option<Duration>, capacity_bytes: Option<u64>) -> Rig {
+    let mut rig = Rig::new();
+    let retention = Retention::Cache { expire_after, capacity_bytes };
+    rig.change(SetRetention { partition: "p".into(), retention }).unwrap();
+    rig
+}
+
+fn read(rig: &mut Rig, id: u64) {
+    rig.locate(Selection::Ids(vec![id]), FieldChoice::Common).unwrap();
+}
+
+#[test]
+fn a_full_store_evicts_the_least_recently_used_rows_that_are_not_leased() {
+    let mut rig = cache(None, None);
+    rig.append(1, &["a"]);
+    rig.take(Take { hold: Hold::UntilAcknowledged, ..take(1) });
+    rig.append(4, &["a"]);
+    read(&mut rig, 1);
+    let ticket = await_room(&mut rig, 2 * CELL);
+    rig.orders(0, vec![]);
+    assert_eq!(rig.ids(), [0, 1, 4]);
+    rig.poll(0, 2 * CELL, vec![]);
+    assert_eq!(outcome(&mut rig, ticket), Some(Ok(())));
+    assert_eq!(rig.ids(), [0, 1, 4]);
+}
+
+#[test]
+fn no_other_partition_loses_a_row_and_a_cache_is_not_emptied_in_vain() {
+    let mut rig = cache(None, None);
+    rig.append(2, &["a"]);
+    let commit = rig.commit_of(Destination::New(50), &["a"]);
+    rig.change(Commit { partition: "kept".into(), ..commit }).unwrap();
+    await_room(&mut rig, 10 * CELL);
+    rig.orders(0, vec![]);
+    let progress = rig.catalog.progress(rig.now);
+    assert_eq!(Vec::from_iter(progress.iter().map(|at| at.summary.rows)), [50, 2]);
+}
+
+#[test]
+fn a_row_expires_once_it_has_gone_unused() {
+    let second = Duration::from_secs(1);
+    let mut rig = cache(Some(4 * second), None);
+    rig.append(2, &["a"]);
+    rig.pass(3 * second);
+    read(&mut rig, 0);
+    rig.pass(2 * second);
+    assert_eq!(rig.ids(), [0]);
+    rig.pass(3 * second);
+    assert_eq!(rig.ids(), [0; 0]);
+}
+
+#[test]
+fn a_cache_stays_within_its_capacity() {
+    let mut rig = cache(None, Some(3 * CELL));
+    rig.append(3, &["a"]);
+    (0..200).for_each(|_| read(&mut rig, 0));
+    rig.append(1, &["a"]);
+    assert_eq!(rig.ids(), [0, 2, 3]);
+}

@@ -1,0 +1,77 @@
+use tensorferry_protocol::{
+    ErrorKind, Result,
+    checkpoint::{BeginSave, EndSave, Load, ReadCut, StagePart},
+    cluster::Order,
+    codec,
+    contents::Contents,
+    controller::Selection,
+    queue::{Acknowledge, Hold, Take},
+    session::{Stamp, Stamped},
+};
+
+use super::rig::{Got, Rig, take};
+
+fn cut(rig: &mut Rig) -> (Stamp, Contents) {
+    let save = rig.stamp();
+    rig.ask(Stamped { stamp: save, change: BeginSave }).unwrap();
+    (save, codec::decode(&rig.ask(ReadCut { save, offset: 0 }).unwrap()).unwrap())
+}
+
+fn load(rig: &mut Rig, mut contents: Contents) -> Result<()> {
+    contents.parcels.iter_mut().for_each(|parcel| parcel.id.sequence = rig.stamp().sequence);
+    let (stamp, bytes) = (rig.stamp(), codec::encode(&contents));
+    let change = Load { contents_bytes: bytes.len() as u64 };
+    rig.ask(StagePart { load: stamp, offset: 0, bytes }).unwrap();
+    rig.ask(Stamped { stamp, change })
+}
+
+#[test]
+fn nothing_is_freed_while_a_cut_is_held() {
+    let mut rig = Rig::new();
+    let ids = rig.append(2, &["a"]);
+    let (save, _) = cut(&mut rig);
+    rig.clear(Selection::Ids(ids));
+    assert!(matches!(rig.orders(0, vec![])[..], [Order::Keep(_)]));
+    rig.ask(EndSave { save }).unwrap();
+    assert!(matches!(rig.orders(0, vec![])[..], [Order::Free(_)]));
+}
+
+#[test]
+fn a_load_offers_leased_rows_again_ends_old_leases_and_never_lowers_the_counter() {
+    let mut rig = Rig::new();
+    rig.append(3, &["a"]);
+    rig.take(take(1));
+    rig.take(Take { hold: Hold::UntilAcknowledged, ..take(1) });
+    let lease = rig.sequence;
+    let (_, contents) = cut(&mut rig);
+    rig.append(2, &["a"]);
+    load(&mut rig, contents).unwrap();
+    assert_eq!(rig.change(Acknowledge { take: lease }).unwrap_err().kind(), ErrorKind::Stale);
+    rig.append(1, &["a"]);
+    assert_eq!(rig.take(take(3)), Got::Rows(vec![1, 2, 5]));
+}
+
+#[test]
+fn inconsistent_contents_are_refused_and_change_nothing() {
+    let faults: [fn(&mut Contents); 9] = [
+        |contents| contents.next_row = 1,
+        |contents| contents.names.clear(),
+        |contents| contents.forms.clear(),
+        |contents| contents.parcels.clear(),
+        |contents| contents.partitions[0].rows.swap(0, 1),
+        |contents| contents.partitions[0].rows[1].key = Some("x".into()),
+        |contents| contents.partitions[0].rows[1].cells[0].offset -= 1,
+        |contents| contents.partitions[0].rows[1].cells[0].scale += 1,
+        |contents| contents.partitions[0].tasks.get_mut("t").unwrap().taken.push(9),
+    ];
+    for (number, fault) in faults.iter().enumerate() {
+        let mut rig = Rig::new();
+        rig.put(&["x", "y"], &["a"]);
+        rig.take(take(1));
+        let (_, mut contents) = cut(&mut rig);
+        let before = contents.clone();
+        fault(&mut contents);
+        assert_eq!(load(&mut rig, contents).unwrap_err().kind(), ErrorKind::Damaged, "{number}");
+        assert_eq!(cut(&mut rig).1, before);
+    }
+}

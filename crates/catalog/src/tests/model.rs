@@ -1,0 +1,281 @@
+//! Random operations on the catalog and on the plain reference, which must agree after each.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastrand::Rng;
+use tensorferry_protocol::{
+    DType, ExtentId, Form, ParcelId, SessionId, Tags, UnitId,
+    cluster::{Epoch, Order},
+    codec,
+    controller::{Clear, ClearPartition, Commit, Destination, FieldChoice, Locate, Selection},
+    layout::{ColumnLayout, Extent, Parcel},
+    listing::TagFilter,
+    progress::ViewRows,
+    queue::{Acknowledge, Demand, GiveBack, Hold, ResetTask, Retention, Seal, SetRetention, Take},
+    sampler::{Grouping, Length, Sampler},
+    session::CloseSession,
+};
+
+use super::{
+    reference::{self, Reference},
+    rig::{EPOCH, Rig, names},
+    sessions::heartbeat,
+};
+use crate::{Catalog, Image, Record, Settings};
+
+const PARTITIONS: [&str; 2] = ["p", "q"];
+const TASKS: [&str; 2] = ["t", "u"];
+const FIELDS: [&str; 3] = ["a", "b", "c"];
+
+struct Trial {
+    rig: Rig,
+    reference: Reference,
+    rng: Rng,
+    sessions: [u64; 2],
+    /// What the unit holds: for each extent, where it starts in its parcel and its unfreed bytes.
+    held: BTreeMap<ExtentId, (u64, BTreeSet<u64>)>,
+    image: Image,
+    records: Vec<Record>,
+}
+
+impl Trial {
+    fn pick(&mut self, names: &[&str]) -> String {
+        names[self.rng.usize(..names.len())].into()
+    }
+
+    fn some_fields(&mut self) -> Vec<String> {
+        let mut fields = names(&FIELDS);
+        self.rng.shuffle(&mut fields);
+        fields.split_off(self.rng.usize(..=FIELDS.len()))
+    }
+
+    fn selection(&mut self, partition: &str) -> Selection {
+        let count = self.rng.usize(1..5);
+        let rows =
+            self.reference.partitions.get(partition).into_iter().flat_map(|at| at.rows.keys());
+        let stray = (self.rng.u8(..8) == 0).then_some(u64::MAX);
+        let mut ids = self.rng.choose_multiple(rows.copied().chain(stray), count);
+        self.rng.shuffle(&mut ids);
+        if ids.is_empty() || self.rng.bool() {
+            return Selection::Keys(
+                self.rng.choose_multiple((0..30).map(|key| format!("k{key}")), count),
+            );
+        }
+        Selection::Ids(ids)
+    }
+
+    fn commit(&mut self, partition: String) {
+        let rows = match self.rng.u8(..30) {
+            0 => Destination::New(70),
+            1..8 => Destination::New(self.rng.u32(1..5)),
+            _ => Destination::Rows(self.selection(&partition)),
+        };
+        let (mut columns, mut bytes) = (Vec::new(), 0);
+        for field in self.some_fields() {
+            let mut column = ColumnLayout { field, runs: Vec::new() };
+            for _ in 0..rows.count() {
+                let form =
+                    Form::tensor(DType::U8, (0..self.rng.u8(..3)).map(|_| self.rng.u64(..3)));
+                column.push(1, &form, 0, bytes);
+                bytes += form.bytes();
+            }
+            columns.push(column);
+        }
+        let id = ParcelId { session: SessionId(self.rig.session), sequence: self.rig.sequence + 1 };
+        let cuts = BTreeSet::from([0, self.rng.u64(..=bytes), self.rng.u64(..=bytes), bytes]);
+        let ranges: Vec<_> =
+            cuts.iter().zip(cuts.iter().skip(1)).map(|(&at, &end)| at..end).collect();
+        let extent = |range: &std::ops::Range<u64>| Extent {
+            bytes: range.end - range.start,
+            copies: [UnitId(0)].into_iter().collect(),
+        };
+        let parcel =
+            (bytes > 0).then(|| Parcel { id, extents: ranges.iter().map(extent).collect() });
+        let tagged = if self.rng.bool() { rows.count() } else { 0 };
+        let tag = |_| Tags::from([(self.pick(&["n", "m"]), self.rng.i64(0..4).into())]);
+        let tags = (0..tagged).map(tag).collect();
+        let if_absent = self.rng.u8(..5) == 0;
+        let commit = Commit { partition, rows, if_absent, tags, parcel, columns, describe: false };
+        let expected = self.reference.commit(&commit);
+        assert_eq!(self.rig.change(commit).ok().map(|committed| committed.ids), expected);
+        for (index, range) in (0..).zip(ranges).filter(|_| expected.is_some()) {
+            self.held.insert(ExtentId { parcel: id, index }, (range.start, range.collect()));
+        }
+    }
+
+    fn clear(&mut self, partition: String) {
+        let (rows, fields) =
+            (self.selection(&partition), self.rng.bool().then(|| self.some_fields()));
+        if let Some(stored) = self.reference.partitions.get_mut(&partition) {
+            for id in Vec::from_iter((0..rows.count()).filter_map(|at| stored.find(&rows, at))) {
+                let cells = &mut stored.rows.get_mut(&id).unwrap().cells;
+                match &fields {
+                    Some(fields) => cells.retain(|field, _| !fields.contains(field)),
+                    None => _ = stored.rows.remove(&id),
+                }
+            }
+        }
+        self.rig.change(Clear { partition, rows, fields }).unwrap();
+    }
+
+    fn take(&mut self, partition: String) {
+        let sampler = match self.rng.u8(..5) {
+            0 => Sampler::Groups(Grouping::consecutive(2)),
+            1 => Sampler::Groups(Grouping::by_tag("m", 2)),
+            2 => Sampler::TokenBudget { tokens: 5, length: Length::Tag("n".into()) },
+            _ => Sampler::Sequential,
+        };
+        let filter = Vec::from_iter((self.rng.u8(..4) == 0).then(|| TagFilter::above("n", 1)));
+        let fields = names(&FIELDS[..self.rng.usize(1..3)]);
+        let demand = Demand { partition, task: self.pick(&TASKS), fields, filter };
+        let hold = if self.rng.bool() { Hold::UntilRead } else { Hold::UntilAcknowledged };
+        let take = Take { demand, count: 2 * self.rng.u32(1..4), sampler, hold, ..Take::default() };
+        let expected = self.reference.take(&take, self.rig.session, self.rig.sequence + 1);
+        assert_eq!(self.rig.take(take), expected);
+    }
+
+    fn end_lease(&mut self) {
+        let Some(lease) = self.rng.choice(&self.reference.leases) else { return };
+        let (take, acknowledged) = (lease.sequence, self.rng.bool());
+        self.rig.session = lease.session;
+        self.reference.end_leases(|lease| (lease.sequence == take).then_some(acknowledged));
+        match acknowledged {
+            true => self.rig.change(Acknowledge { take }).unwrap(),
+            false => self.rig.change(GiveBack { take }).unwrap(),
+        }
+    }
+
+    fn step(&mut self) {
+        let (partition, client) = (self.pick(&PARTITIONS), self.rng.usize(..2));
+        let session = self.sessions[client];
+        self.rig.session = session;
+        match self.rng.u8(..100) {
+            0..38 => self.commit(partition),
+            38..48 => self.clear(partition),
+            48..73 => self.take(partition),
+            73..84 => self.end_lease(),
+            84..88 => {
+                let below = self.rig.sequence + 1;
+                heartbeat(&mut self.rig, below, &[]).unwrap();
+                self.reference.end_leases(|at| (at.session == session && !at.held).then_some(true));
+            }
+            88..91 => {
+                self.rig.ask(CloseSession { session: SessionId(session) }).unwrap();
+                self.reference.end_leases(|at| (at.session == session).then_some(!at.held));
+                self.sessions[client] += 2;
+                self.rig.open(session + 2);
+            }
+            91..93 => {
+                let task = self.pick(&TASKS);
+                self.reference.reset(&partition, &task);
+                self.rig.change(ResetTask { partition, task: Some(task) }).unwrap();
+            }
+            93 => {
+                self.reference.partitions.entry(partition.clone()).or_default().sealed = true;
+                self.rig.change(Seal { partition }).unwrap();
+            }
+            94..96 => {
+                let stored = self.reference.partitions.entry(partition.clone()).or_default();
+                stored.freed_after = names(&TASKS[self.rng.usize(..2)..]);
+                stored.free_consumed();
+                let retention = Retention::UntilConsumedBy(stored.freed_after.clone());
+                self.rig.change(SetRetention { partition, retention }).unwrap();
+            }
+            96 => {
+                TASKS.iter().for_each(|task| self.reference.reset(&partition, task));
+                self.reference.partitions.remove(&partition);
+                self.rig.change(ClearPartition { partition }).unwrap();
+            }
+            97 => {
+                self.rig.catalog.drain_records();
+                self.image = codec::decode(&codec::encode(&self.rig.catalog.image())).unwrap();
+                self.records.clear();
+            }
+            _ => self.restart(),
+        }
+        let records = self.rig.catalog.drain_records();
+        self.records.extend(records.iter().map(|record| codec::decode(record).unwrap()));
+    }
+
+    /// Goes on with a catalog made only of the last image and the records since.
+    fn restart(&mut self) {
+        let epoch = Epoch { number: self.rig.catalog.epoch.number + 1, ..EPOCH };
+        let (image, records) = (self.image.clone(), self.records.clone());
+        let catalog = Catalog::resume(Settings::default(), epoch, image, records, self.rig.now);
+        let sequence = self.rig.sequence;
+        self.rig = Rig::around(catalog);
+        self.rig.sequence = sequence;
+        self.rig.catalog.keep_records();
+    }
+
+    fn compare_rows(&mut self, name: &str) {
+        let empty = reference::Partition::default();
+        let rows = &self.reference.partitions.get(name).unwrap_or(&empty).rows;
+        for (task, field) in TASKS.into_iter().cycle().zip(FIELDS) {
+            let (partition, fields) = (name.to_owned(), names(&[field]));
+            let view = ViewRows { partition: partition.clone(), task: Some(task.into()), fields };
+            let progress = self.rig.ask(view.clone()).unwrap();
+            assert!(progress.ids.iter().eq(rows.keys()));
+            let leases = self.reference.leases.iter().filter(|at| at.held && at.task == task);
+            let leased: Vec<_> = leases.flat_map(|lease| &lease.rows).collect();
+            let consumed =
+                rows.iter().map(|(id, row)| row.taken.contains(task) && !leased.contains(&id));
+            assert_eq!(progress.consumed, Vec::from_iter(consumed));
+
+            let (ids, fields) = (Selection::Ids(progress.ids), FieldChoice::Exactly(view.fields));
+            let locate =
+                Locate { partition, rows: ids, fields, skip_missing: true, with_tags: true };
+            let located = self.rig.ask(locate).unwrap();
+            let having = || rows.values().filter(|row| row.cells.contains_key(field));
+            let cells = reference::cells(&located.columns[0].runs, &located.parcels);
+            assert!(cells.iter().eq(having().map(|row| &row.cells[field])));
+            assert!(
+                located.keys.iter().zip(&located.tags).eq(having().map(|at| (&at.key, &at.tags)))
+            );
+        }
+    }
+
+    /// The unit must hold the bytes of every cell, and no others.
+    fn compare_memory(&mut self) {
+        for order in self.rig.orders(0, vec![]) {
+            match order {
+                Order::Free(extent) => assert!(self.held.remove(&extent).is_some()),
+                Order::FreeRange(extent, mut range) => {
+                    let (start, bytes) = self.held.get_mut(&extent).unwrap();
+                    assert!(range.all(|byte| bytes.remove(&(*start + byte))) && !bytes.is_empty());
+                }
+                _ => {}
+            }
+        }
+        let held =
+            self.held.iter().flat_map(|(id, (_, bytes))| bytes.iter().map(|&at| (id.parcel, at)));
+        let rows = self.reference.partitions.values().flat_map(|partition| partition.rows.values());
+        let cells = rows.flat_map(|row| row.cells.values());
+        let cells = cells.filter_map(|(form, place)| Some((form.bytes(), (*place)?)));
+        let mut used: Vec<_> =
+            cells.flat_map(|(bytes, (id, at))| (at..at + bytes).map(move |at| (id, at))).collect();
+        used.sort_unstable();
+        assert!(held.eq(used));
+    }
+}
+
+#[test]
+fn the_catalog_agrees_with_a_plain_reference_across_restarts() {
+    let seeds = std::env::var("TENSORFERRY_MODEL_SEEDS").map_or(10, |seeds| seeds.parse().unwrap());
+    for seed in 0..seeds {
+        println!("seed {seed}");
+        let mut rig = Rig::new();
+        rig.open(2);
+        let (reference, held, image, records) = Default::default();
+        let rng = Rng::with_seed(seed);
+        let mut trial = Trial { rig, reference, rng, sessions: [1, 2], held, image, records };
+        trial
+            .records
+            .extend(trial.rig.catalog.drain_records().iter().map(|at| codec::decode(at).unwrap()));
+        for _ in 0..250 {
+            trial.step();
+            PARTITIONS.iter().for_each(|name| trial.compare_rows(name));
+            trial.compare_memory();
+        }
+    }
+}

@@ -1,0 +1,127 @@
+use tensorferry_protocol::{
+    ErrorKind,
+    controller::{Destination, Selection},
+    queue::{Acknowledge, GiveBack, Hold, Rank, ResetTask, Retention, Seal, SetRetention, Take},
+    sampler::{Grouping, Length, Sampler},
+};
+
+use super::rig::{CELL, Got, Rig, names, take};
+
+fn ranked(take: Take, rank: u32, batch: u64) -> Take {
+    Take { rank: Some(Rank { rank, batch, peer: 0, peers: 1 }), ..take }
+}
+
+fn rows(got: Got) -> Vec<u64> {
+    let Got::Rows(rows) = got else { panic!("{got:?}") };
+    rows
+}
+
+#[test]
+fn halves_of_two_consecutive_groups_do_not_make_a_group() {
+    let mut rig = Rig::new();
+    rig.append(8, &[]);
+    let fill = |rig: &mut Rig, ids: &[u64]| {
+        rig.change(rig.commit_of(Destination::Rows(Selection::Ids(ids.into())), &["a"])).unwrap();
+        rig.take(Take { sampler: Sampler::Groups(Grouping::consecutive(4)), ..take(4) })
+    };
+    assert_eq!(fill(&mut rig, &[2, 3, 4, 5]), Got::NotYet);
+    assert_eq!(fill(&mut rig, &[7, 6]), Got::Rows(vec![4, 5, 6, 7]));
+}
+
+#[test]
+fn peers_of_a_rank_get_the_same_rows_which_stay_until_all_have_read() {
+    let mut rig = Rig::new();
+    let retention = Retention::UntilConsumedBy(names(&["t"]));
+    rig.change(SetRetention { partition: "p".into(), retention }).unwrap();
+    rig.append(6, &["a"]);
+    let peer = |batch, peer| Take {
+        rank: Some(Rank { rank: 0, batch, peer, peers: 2 }),
+        hold: Hold::UntilAcknowledged,
+        ..take(2)
+    };
+    for _ in 0..2 {
+        assert_eq!(rows(rig.take(peer(0, 0))), [0, 1]);
+        rig.change(Acknowledge { take: rig.sequence }).unwrap();
+    }
+    assert_eq!(rows(rig.take(peer(0, 1))), [0, 1]);
+    rig.change(GiveBack { take: rig.sequence }).unwrap();
+    assert_eq!(rows(rig.take(ranked(take(2), 1, 0))), [2, 3]);
+    assert_eq!(rows(rig.take(peer(0, 1))), [0, 1]);
+    assert_eq!(rig.ids().len(), 6);
+    rig.change(Acknowledge { take: rig.sequence }).unwrap();
+    assert_eq!(rig.ids(), [2, 3, 4, 5]);
+
+    assert_eq!(rows(rig.take(peer(1, 0))), [4, 5]);
+    assert_eq!(rig.change(peer(0, 0)).unwrap_err().kind(), ErrorKind::Stale);
+}
+
+#[test]
+fn a_balanced_deal_gives_ranks_equal_counts_and_near_equal_lengths() {
+    let mut rig = Rig::new();
+    let lengths: Vec<i64> = (0..67).map(|row| 1 + row * row * 7919 % 4000).collect();
+    rig.put_tagged(Destination::New(67), &["a"], "length", &lengths);
+    let sampler =
+        Sampler::Balanced { ranks: 4, length: Length::Tag("length".into()), groups: None };
+    let share = |rank, batch| ranked(Take { sampler: sampler.clone(), ..take(16) }, rank, batch);
+    let shares = [2, 0, 3, 1].map(|rank| rows(rig.take(share(rank, 0))));
+    let mut all = shares.concat();
+    all.sort_unstable();
+    assert_eq!((all, shares.each_ref().map(Vec::len)), (Vec::from_iter(0..64), [16; 4]));
+    let totals = shares.map(|rows| rows.iter().map(|&id| lengths[id as usize]).sum::<i64>());
+    let (least, most) = (totals.iter().min().unwrap(), totals.iter().max().unwrap());
+    assert!((most - least) * 200 < *most, "{totals:?}");
+
+    rig.change(Seal { partition: "p".into() }).unwrap();
+    let last = [3, 0, 1, 2].map(|rank| matches!(rig.take(share(rank, 1)), Got::Rows(_)));
+    assert_eq!(last, [false, true, true, true]);
+}
+
+#[test]
+fn a_balanced_deal_keeps_groups_whole() {
+    let mut rig = Rig::new();
+    rig.put_tagged(Destination::New(8), &["a"], "n", &[9, 9, 8, 8, 2, 2, 1, 1]);
+    let groups = Some(Grouping::consecutive(2));
+    let sampler = Sampler::Balanced { ranks: 2, length: Length::Tag("n".into()), groups };
+    let share = |rank| ranked(Take { sampler: sampler.clone(), ..take(4) }, rank, 0);
+    assert_eq!([0, 1].map(|rank| rows(rig.take(share(rank)))), [[0, 1, 6, 7], [2, 3, 4, 5]]);
+}
+
+#[test]
+fn a_token_budget_reads_lengths_from_shapes() {
+    let mut rig = Rig::new();
+    rig.append(5, &["a"]);
+    let length = Length::Axis { field: "a".into(), axis: -1 };
+    let take = Take { sampler: Sampler::TokenBudget { tokens: 3 * CELL + 1, length }, ..take(9) };
+    assert_eq!([(); 2].map(|()| rig.take(take.clone())), [Got::Rows(vec![0, 1, 2]), Got::NotYet]);
+}
+
+#[test]
+fn random_draws_are_uniform_repeat_with_their_seed_and_consume_nothing() {
+    let mut rig = Rig::new();
+    rig.append(10, &["a"]);
+    let draw = |seed| Take { sampler: Sampler::Random { seed }, ..take(10_000) };
+    let first = rows(rig.take(draw(1)));
+    assert!((0..10).all(|id| (850..1150).contains(&first.iter().filter(|&&at| at == id).count())));
+    assert_ne!(rows(rig.take(draw(1))), first);
+    assert_eq!(rows(rig.take(take(10))).len(), 10);
+    for (seed, same) in [(1, true), (2, false)] {
+        rig.change(ResetTask { partition: "p".into(), task: None }).unwrap();
+        assert_eq!(rows(rig.take(draw(seed))) == first, same);
+    }
+}
+
+#[test]
+fn a_take_that_makes_no_sense_is_refused() {
+    let balanced = Sampler::Balanced { ranks: 2, length: Length::Tag("n".into()), groups: None };
+    let takes = [
+        take(0),
+        Take { sampler: Sampler::Groups(Grouping::consecutive(0)), ..take(4) },
+        Take { sampler: Sampler::Groups(Grouping::consecutive(3)), ..take(4) },
+        Take { sampler: balanced.clone(), ..take(4) },
+        ranked(Take { sampler: balanced, ..take(4) }, 2, 0),
+        Take { rank: Some(Rank { rank: 0, batch: 0, peer: 1, peers: 1 }), ..take(4) },
+    ];
+    for take in takes {
+        assert_eq!(Rig::new().change(take).unwrap_err().kind(), ErrorKind::InvalidInput);
+    }
+}

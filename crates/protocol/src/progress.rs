@@ -1,0 +1,68 @@
+//! How far production and consumption have come.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{RowId, listing::PartitionSummary, request};
+
+/// Reads the state of each row of a partition.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ViewRows {
+    pub partition: String,
+    pub task: Option<String>,
+    pub fields: Vec<String>,
+}
+request!(ViewRows, "view_rows" => RowProgress);
+
+/// Every row of a partition at one moment, reserved ones too, in order of id.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RowProgress {
+    /// The rows.
+    pub ids: Vec<RowId>,
+    /// Whether each has all the fields asked about.
+    pub produced: Vec<bool>,
+    /// Whether the task has had each, and does not merely hold it on lease.
+    pub consumed: Vec<bool>,
+    /// How many rows were ever made in the partition.
+    pub rows_ever: u64,
+}
+
+/// Reads what operators see of every partition that exists or is waited for, in order of name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ViewProgress;
+request!(ViewProgress, "view_progress" => Vec<PartitionProgress>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PartitionProgress {
+    pub summary: PartitionSummary,
+    pub cache: bool,
+    pub tasks: Vec<TaskProgress>,
+    /// Oldest first.
+    pub waiters: Vec<Waiter>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskProgress {
+    pub name: String,
+    /// For the fields and filter that the task last asked with.
+    pub ready: u64,
+    pub leased: u64,
+    /// Of the rows that still exist.
+    pub consumed: u64,
+}
+
+/// A request that waits for rows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Waiter {
+    /// Empty if the request names no session.
+    pub client: String,
+    /// None if it waits for named rows.
+    pub task: Option<String>,
+    pub waited: Duration,
+    pub wanted: u64,
+    pub ready: u64,
+    /// The fields that hold it up, each with the number of rows that lack it. Counting stops after
+    /// some thousands of rows.
+    pub lacking: Vec<(String, u64)>,
+}

@@ -1,0 +1,177 @@
+//! Takes, leases and claims, and the life of a partition.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    RowId, change,
+    controller::{Located, Selection},
+    listing::TagFilter,
+    request,
+    sampler::Sampler,
+};
+
+/// The rows that have all `fields`, meet `filter`, and that `task` has not had.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Demand {
+    pub partition: String,
+    pub task: String,
+    pub fields: Vec<String>,
+    pub filter: Vec<TagFilter>,
+}
+
+/// Takes with the same `rank` and `batch` get the same rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rank {
+    pub rank: u32,
+    pub batch: u64,
+    /// Which of the `peers` that read this batch is asking.
+    pub peer: u32,
+    pub peers: u32,
+}
+
+/// When rows that were handed out count as done with.
+///
+/// Every take is a lease, named by its sequence. Until it ends, [`GiveBack`] undoes it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Hold {
+    /// At once, and the caller reads them later. A task that frees rows may not do this.
+    Nothing,
+    /// Once the take's sequence is settled, or its session closes. Meanwhile the caller reads them.
+    #[default]
+    UntilRead,
+    /// Only by [`Acknowledge`]. If the session closes first they are offered again.
+    UntilAcknowledged,
+}
+
+/// Hands rows to a task. A partition that does not exist has no rows yet.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Take {
+    pub demand: Demand,
+    pub count: u32,
+    pub sampler: Sampler,
+    pub rank: Option<Rank>,
+    pub hold: Hold,
+    /// It is `TimedOut` after this long. With None it answers at once.
+    pub wait: Option<Duration>,
+}
+change!(Take, "take" => Taken);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Taken {
+    Rows {
+        /// With keys, tags and the fields of the demand.
+        located: Box<Located>,
+        /// The rows' memory waits for this lease, so an early [`Acknowledge`] frees it sooner.
+        frees: bool,
+    },
+    /// Only for a take that does not wait.
+    NotYet,
+    /// The partition is sealed, and this task will get no more from it.
+    End,
+}
+
+/// Ends a lease for good. It is `Stale` if the lease has ended otherwise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Acknowledge {
+    /// The sequence of the take or claim, in the same session.
+    pub take: u64,
+}
+change!(Acknowledge, "acknowledge" => ());
+
+/// Undoes a take or claim, whether it is leased, still waits, or has not even arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GiveBack {
+    pub take: u64,
+}
+change!(GiveBack, "give_back" => ());
+
+/// Reads what a client's own sampler chooses from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ViewReady {
+    pub demand: Demand,
+    /// Waits for this many rows, unless another claim comes or no more can. At the end of `wait` it
+    /// answers with what there is.
+    pub at_least: u32,
+    pub wait: Duration,
+    pub limit: Option<u32>,
+    /// Asks for keys, tags and forms beside the ids.
+    pub describe: bool,
+}
+request!(ViewReady, "view_ready" => ReadyRows);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReadyRows {
+    /// In order of id.
+    pub located: Located,
+    /// What the last claim stored.
+    pub state: Vec<u8>,
+    pub version: u64,
+    /// The partition is sealed, and no row is on its way to being ready.
+    pub complete: bool,
+}
+
+/// Marks rows as taken and stores a sampler's state. It replies false, and does neither, if the
+/// task's version has moved on. Rows that the task has had already are no error.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub partition: String,
+    pub task: String,
+    pub ids: Vec<RowId>,
+    pub version: u64,
+    pub state: Vec<u8>,
+    pub hold: Hold,
+}
+change!(Claim, "claim" => bool);
+
+/// Waits until rows exist and have all `fields`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AwaitFields {
+    pub partition: String,
+    pub rows: Selection,
+    pub fields: Vec<String>,
+    pub wait: Duration,
+}
+request!(AwaitFields, "await_fields" => ());
+
+/// Forgets what one task, or every task, has had: also its leases and its sampler's state.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ResetTask {
+    pub partition: String,
+    pub task: Option<String>,
+}
+change!(ResetTask, "reset_task" => ());
+
+/// Refuses new rows from now on. Those that exist may still gain fields and tags.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Seal {
+    pub partition: String,
+}
+change!(Seal, "seal" => ());
+
+/// When a partition drops rows by itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Retention {
+    /// Never: a row stays until it is cleared.
+    #[default]
+    Keep,
+    /// Once each of these tasks has consumed and read the row.
+    UntilConsumedBy(Vec<String>),
+    /// When a put finds the store full, least recently used first. Leased rows stay.
+    Cache {
+        /// Also once a row has not been written, read or looked up for this long.
+        expire_after: Option<Duration>,
+        /// Also while the partition holds more bytes than this.
+        capacity_bytes: Option<u64>,
+    },
+}
+
+/// Sets a partition's retention, and makes the partition if need be.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SetRetention {
+    pub partition: String,
+    pub retention: Retention,
+}
+change!(SetRetention, "set_retention" => ());
