@@ -124,8 +124,10 @@ impl Store {
         }
     }
 
-    pub fn free_all(&mut self) {
-        let ids: Vec<_> = self.extents.keys().copied().collect();
+    /// Frees every extent that is not undecided.
+    pub fn free_kept(&mut self) {
+        let ids: Vec<_> =
+            self.extents.keys().filter(|id| !self.undecided.contains_key(id)).copied().collect();
         ids.into_iter().for_each(|id| self.free(id));
     }
 

@@ -19,6 +19,7 @@ pub mod session;
 mod settings;
 pub mod snapshot;
 mod tags;
+pub mod trial;
 pub mod unit;
 
 pub use error::{Error, ErrorKind, Result};

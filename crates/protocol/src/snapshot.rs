@@ -5,7 +5,31 @@ use std::{collections::BTreeMap, time::Duration};
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
-use crate::{ActorKind, Transport, request};
+use crate::{ActorKind, Transport, cluster::ClusterView, request};
+
+/// Asks the controller who should be in the cluster, and who is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Survey;
+request!(Survey, "survey" => Roster);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Roster {
+    pub cluster: String,
+    /// As the controller's deployment places them. Units that joined later are only in the view.
+    pub actors: Vec<PlacedActor>,
+    pub view: ClusterView,
+    /// Writers and readers in users' processes, as of their last heartbeat.
+    pub clients: Vec<ActorSnapshot>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PlacedActor {
+    pub name: String,
+    pub kind: ActorKind,
+    pub node: String,
+    /// None on the controller's node.
+    pub address: Option<String>,
+}
 
 /// Asks any actor for its snapshot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

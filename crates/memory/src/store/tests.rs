@@ -93,7 +93,8 @@ proptest! {
                 prop_assert!(found.eq(range.clone().map(|at| (*extent, at))));
             }
         }
-        store.free_all();
+        (0..live.len() as u64).for_each(|extent| store.keep(id(extent).parcel));
+        store.free_kept();
         pins.into_iter().for_each(|(pin, ..)| store.unpin(pin));
         prop_assert_eq!((store.free_bytes(), store.snapshot().extents), (4096, 0));
     }

@@ -14,6 +14,7 @@ use tensorferry_protocol::{
     Error, ErrorKind, Result,
     codec::{self, RequestHeader},
     limits::{HEARTBEAT_INTERVAL, LINK_SILENCE},
+    random_id,
 };
 use tokio::{
     sync::{mpsc, oneshot},
@@ -32,6 +33,7 @@ pub(super) trait Pipe: Send + 'static {
 
 /// Closes when dropped, after sending what is queued.
 pub(super) struct Connection {
+    pub(super) id: u64,
     /// Bounded by the calls that a client admits.
     outbox: mpsc::UnboundedSender<Message>,
     shared: Arc<Shared>,
@@ -52,7 +54,7 @@ impl Connection {
             failure: OnceLock::new(),
         });
         tokio::spawn(shared.clone().run(pipe, queued));
-        Self { outbox, shared }
+        Self { id: random_id(), outbox, shared }
     }
 
     pub(super) fn is_open(&self) -> bool {

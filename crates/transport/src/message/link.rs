@@ -85,6 +85,11 @@ impl Link {
         }
     }
 
+    /// Tells the open connection, if there is one, from any before or after it.
+    pub fn connection_id(&self) -> Option<u64> {
+        self.open_connection().map(|connection| connection.id)
+    }
+
     fn open_connection(&self) -> Option<Arc<Connection>> {
         self.connection.lock().clone().filter(|connection| connection.is_open())
     }

@@ -1,0 +1,182 @@
+//! A writer and a reader on a thread of their own, with one session between them.
+
+mod agent;
+mod links;
+mod operations;
+mod session;
+
+use std::{
+    mem::ManuallyDrop,
+    rc::Rc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use actix::{Actor, Addr, Context, Handler, Message};
+pub use agent::Agent;
+pub use links::LinkRules;
+pub(crate) use links::UnitLink;
+pub use operations::{Apply, Ask, Connect, ListRows, Operation};
+pub(crate) use session::{Retry, Sequence, View};
+use tensorferry_memory::{Pool, fork::Process};
+use tensorferry_protocol::{ActorKind, Error, ErrorKind, Result, limits, random_id};
+use tensorferry_transport::{Token, message::Deadline};
+use tokio::sync::{Semaphore, oneshot, watch};
+
+use self::session::Session;
+use crate::{
+    machine,
+    reader::Reader,
+    runtime::{Directory, Metrics, Queued, spawn_system},
+    trials,
+    writer::Writer,
+};
+
+pub struct Settings {
+    /// Of the controller's node.
+    pub address: String,
+    pub token: Token,
+    pub links: LinkRules,
+    /// For operators.
+    pub name: String,
+    /// The node that hosts this client. None in a user's process.
+    pub node: Option<String>,
+}
+
+/// The way to a client's thread, which ends when this is closed or dropped.
+pub struct Client {
+    process: Process,
+    /// Never touched in a forked child, where the locks inside may be held for ever.
+    inner: ManuallyDrop<Option<Inner>>,
+}
+
+pub struct Inner {
+    pub(crate) writer: (Addr<Writer>, Arc<Metrics>),
+    pub(crate) reader: (Addr<Reader>, Arc<Metrics>),
+    calls: Semaphore,
+    last_trace: AtomicU64,
+    close: watch::Sender<bool>,
+}
+
+impl Client {
+    /// Starts the thread. Nothing is dialled before the first call.
+    pub fn start(settings: Settings) -> Result<Arc<Self>> {
+        let (started, start) = std::sync::mpsc::channel();
+        let (close, mut closing) = watch::channel(false);
+        spawn_system("ferry-client", move || async move {
+            let place = format!("{}:{}", machine::host_name(), std::process::id());
+            let session = Session::new(&settings, format!("{} on {place}", settings.name));
+            let pool = Pool::default();
+            let agent = |kind: ActorKind| {
+                let metrics = match &settings.node {
+                    Some(node) => Metrics::new(&settings.name, kind, node),
+                    None => Metrics::new(&format!("{}/{kind}", settings.name), kind, &place),
+                };
+                Rc::new(Agent::new(kind, &settings, session.clone(), pool.clone(), metrics))
+            };
+            let (writer, reader) = (agent(ActorKind::Writer), agent(ActorKind::Reader));
+            let _ = started.send((
+                (Writer::new(writer.clone()).start(), writer.metrics.clone()),
+                (Reader::new(reader.clone()).start(), reader.metrics.clone()),
+            ));
+            // A node's own actors are inspected where they are.
+            let reported = if settings.node.is_none() { vec![writer, reader] } else { Vec::new() };
+            tokio::select! {
+                _ = closing.wait_for(|&close| close) => {}
+                () = session.keep_alive(&reported, &pool) => {}
+            }
+            session.close().await;
+        })?;
+        let (writer, reader) = start.recv().map_err(|_| closed())?;
+        let calls = Semaphore::new(limits::CLIENT_CALLS);
+        let inner = Inner { writer, reader, calls, last_trace: AtomicU64::new(random_id()), close };
+        Ok(Arc::new(Self { process: Process::current(), inner: ManuallyDrop::new(Some(inner)) }))
+    }
+
+    /// Runs an operation on its actor. Any executor can poll this, and dropping it cancels it.
+    pub async fn run<O: Operation>(&self, operation: O, time: Duration) -> Result<O::Output>
+    where
+        O::Actor: Handler<Job<O>>,
+    {
+        let inner = self.inner()?;
+        let deadline = Deadline::traced(time, inner.last_trace.fetch_add(1, Relaxed));
+        let _turn = inner.calls.acquire().await.map_err(|_| closed())?;
+        let (address, metrics) = O::Actor::within(inner);
+        let (reply, outcome) = oneshot::channel();
+        address.do_send(Job { operation, deadline, queued: Queued::new(metrics), reply });
+        outcome.await.map_err(|_| closed())?
+    }
+
+    /// Ends the session and the thread. Calls that are under way fail.
+    pub async fn close(&self) {
+        if let Ok(inner) = self.inner() {
+            inner.calls.close();
+            let _ = inner.close.send(true);
+            inner.close.closed().await;
+        }
+    }
+
+    /// Lets `bench` drive this client's writer or reader through its node.
+    pub(crate) fn serve_trials(&self, kind: ActorKind, name: &str, directory: &Directory) {
+        trials::register(self.inner().expect("just started"), kind, name, directory);
+    }
+
+    fn inner(&self) -> Result<&Inner> {
+        let inner = self.inner.as_ref().filter(|_| self.process.is_current());
+        inner.ok_or_else(|| {
+            ErrorKind::Closed
+                .error("this client belongs to the parent process; connect again after a fork")
+        })
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        if self.process.is_current() {
+            self.inner.take();
+        }
+    }
+}
+
+fn closed() -> Error {
+    ErrorKind::Closed.error("the client is closed")
+}
+
+/// The writer or the reader.
+pub trait ClientActor: Actor<Context = Context<Self>> {
+    #[doc(hidden)]
+    fn within(client: &Inner) -> &(Addr<Self>, Arc<Metrics>);
+}
+
+/// An operation in its actor's mailbox.
+pub struct Job<O: Operation> {
+    operation: O,
+    deadline: Deadline,
+    queued: Queued,
+    reply: oneshot::Sender<Result<O::Output>>,
+}
+
+impl<O: Operation> Message for Job<O> {
+    type Result = ();
+}
+
+impl<O: Operation> Job<O> {
+    /// Runs as a task of its own, since an actor polls all of its futures at every wake-up.
+    pub(crate) fn spawn(self, agent: Rc<Agent>) {
+        let Self { operation, deadline, queued, mut reply } = self;
+        queued.leave();
+        actix::spawn(async move {
+            let outcome = tokio::select! {
+                biased;
+                () = reply.closed() => return,
+                outcome = operation.run(&agent, deadline) => outcome,
+            };
+            let error = outcome.as_ref().err().cloned();
+            let _ = reply.send(outcome);
+            queued.finish(O::NAME, deadline.trace, error.as_ref());
+        });
+    }
+}

@@ -1,0 +1,189 @@
+//! A client's links to nodes and its channels to units.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    rc::Rc,
+    sync::Arc,
+};
+
+use tensorferry_memory::fork::Process;
+use tensorferry_protocol::{
+    ActorKind, HoldId, Incarnation, LinkSettings, RdmaSettings, Request, Result, Transport,
+    cluster::{UnitIdentity, UnitState},
+    limits::INLINE_BYTES,
+    unit::{Release, Spans},
+};
+use tensorferry_transport::{
+    Chosen, Grant, Token, Workers,
+    message::{Address, Deadline, Link},
+    open_channel,
+};
+use tokio::sync::Mutex;
+
+use super::View;
+
+/// Decides what each link of a writer or reader asks for.
+#[derive(Clone, Debug, Default)]
+pub struct LinkRules {
+    /// For every link, whatever the deployment says.
+    pub transport: Option<Transport>,
+    pub rdma: RdmaSettings,
+    /// The deployment's rules for an actor that it places. Other units say what they prefer.
+    pub by_unit: HashMap<String, LinkSettings>,
+}
+
+impl LinkRules {
+    pub(super) fn settings(&self, kind: ActorKind, unit: &UnitIdentity) -> LinkSettings {
+        let preferred =
+            if kind == ActorKind::Writer { &unit.writer_link } else { &unit.reader_link };
+        let (transport, rdma) = match self.by_unit.get(&unit.name) {
+            Some(rule) => (rule.transport, rule.rdma.or(&self.rdma)),
+            None => (preferred.transport, self.rdma.or(&preferred.rdma)),
+        };
+        LinkSettings { transport: self.transport.unwrap_or(transport), rdma }
+    }
+}
+
+pub(crate) struct Links {
+    controller_address: String,
+    token: Token,
+    workers: Workers,
+    nodes: RefCell<HashMap<String, Arc<Link>>>,
+    /// A writer and a reader that ask for the same share one.
+    units: RefCell<HashMap<(Incarnation, LinkSettings), Rc<UnitLink>>>,
+}
+
+impl Links {
+    pub(super) fn new(controller_address: &str, token: Token) -> Self {
+        let (workers, nodes, units) = Default::default();
+        Self { controller_address: controller_address.into(), token, workers, nodes, units }
+    }
+
+    pub(crate) fn workers(&self) -> &Workers {
+        &self.workers
+    }
+
+    /// The link to the node at `address`, or else to the controller's.
+    pub(crate) fn node(&self, address: Option<&str>) -> Arc<Link> {
+        let address = address.unwrap_or(&self.controller_address);
+        let mut nodes = self.nodes.borrow_mut();
+        nodes
+            .entry(address.into())
+            .or_insert_with(|| Link::remote(address, self.token.clone()))
+            .clone()
+    }
+
+    pub(super) fn unit(&self, unit: &UnitIdentity, settings: LinkSettings) -> Rc<UnitLink> {
+        let mut units = self.units.borrow_mut();
+        let link = units.entry((unit.incarnation, settings)).or_insert_with_key(|(_, settings)| {
+            Rc::new(UnitLink {
+                address: self.node(unit.address.as_deref()).actor(&unit.name),
+                incarnation: unit.incarnation,
+                settings: settings.clone(),
+                workers: self.workers.clone(),
+                open: RefCell::default(),
+                opening: Mutex::new(()),
+                last_hold: Cell::new(0),
+            })
+        });
+        link.clone()
+    }
+
+    /// Lets go of what is gone. A dead unit's arena stays in memory while anyone has it mapped.
+    pub(super) fn prune(&self, view: &View) {
+        let up = view.cluster.units.iter().filter(|unit| unit.state == UnitState::Up);
+        let up: std::collections::HashSet<_> = up.map(|unit| unit.identity.incarnation).collect();
+        self.units.borrow_mut().retain(|_, link| {
+            link.current();
+            up.contains(&link.incarnation) || Rc::strong_count(link) > 1
+        });
+        self.nodes.borrow_mut().retain(|_, link| Arc::strong_count(link) > 1);
+    }
+}
+
+/// The way to one unit.
+pub(crate) struct UnitLink {
+    pub address: Address,
+    pub incarnation: Incarnation,
+    pub settings: LinkSettings,
+    workers: Workers,
+    /// The channel, and the message connection that it was opened over.
+    open: RefCell<Option<(Chosen, Option<u64>)>>,
+    opening: Mutex<()>,
+    last_hold: Cell<u64>,
+}
+
+impl UnitLink {
+    /// Whether a payload of this size rides in its message. Messages go over ZMQ, so it never does
+    /// where another transport was asked for by name.
+    pub(crate) fn is_inline(&self, bytes: u64) -> bool {
+        bytes <= INLINE_BYTES as u64
+            && matches!(self.settings.transport, Transport::Auto | Transport::Zmq)
+    }
+
+    /// The open channel. It is given up with its message connection, on which a release may have
+    /// been lost: closing the channel ends every hold.
+    pub(crate) fn current(&self) -> Option<Chosen> {
+        let mut open = self.open.borrow_mut();
+        open.take_if(|(_, connection)| {
+            connection.is_none() || *connection != self.address.link().connection_id()
+        });
+        open.as_ref().map(|(chosen, _)| chosen.clone())
+    }
+
+    pub(crate) async fn channel(&self, deadline: Deadline) -> Result<Chosen> {
+        if let Some(chosen) = self.current() {
+            return Ok(chosen);
+        }
+        let _turn = self.opening.lock().await;
+        if let Some(chosen) = self.current() {
+            return Ok(chosen);
+        }
+        let chosen =
+            Box::pin(open_channel(&self.address, &self.settings, &self.workers, deadline)).await?;
+        self.open.replace(Some((chosen.clone(), self.address.link().connection_id())));
+        Ok(chosen)
+    }
+
+    /// Sends the request that `ask` makes for a new hold. The hold is released when the grant is
+    /// dropped, or if this is cancelled.
+    pub(crate) async fn hold<R: Request<Reply = Spans>>(
+        &self,
+        chosen: &Chosen,
+        ask: impl FnOnce(HoldId) -> R,
+        deadline: Deadline,
+    ) -> Result<Grant> {
+        self.last_hold.set(self.last_hold.get() + 1);
+        let hold = HoldId { channel: chosen.channel.id(), number: self.last_hold.get() };
+        let guard =
+            Arc::new(Releaser { hold, unit: self.address.clone(), process: Process::current() });
+        let spans = self.checked(chosen, self.address.call(&ask(hold), deadline).await)?;
+        Ok(Grant { hold, spans, guard })
+    }
+
+    /// Passes on the outcome of a step on `chosen`. If the link failed, the next call starts afresh.
+    pub(crate) fn checked<T>(&self, chosen: &Chosen, outcome: Result<T>) -> Result<T> {
+        if outcome.as_ref().is_err_and(|error| error.is_link_failure()) {
+            self.open.borrow_mut().take_if(|(open, _)| open.channel.id() == chosen.channel.id());
+        }
+        outcome
+    }
+}
+
+struct Releaser {
+    hold: HoldId,
+    unit: Address,
+    process: Process,
+}
+
+impl Drop for Releaser {
+    fn drop(&mut self) {
+        if self.process.is_current() {
+            self.unit.notify(&Release { hold: self.hold });
+        } else {
+            // Dropping the parent's link here would take its locks.
+            std::mem::forget(self.unit.clone());
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! A client's standing with the controller: its session, its open changes and its view.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeSet,
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use tensorferry_memory::Pool;
+use tensorferry_protocol::{
+    ErrorKind, Request, Result, SessionId, UnitId,
+    cluster::{ClusterView, UnitView, ViewCluster},
+    controller::CONTROLLER,
+    limits::HEARTBEAT_INTERVAL,
+    random_id,
+    session::{Change, CloseSession, Heartbeat, OpenSession, Settled, Stamp, Stamped},
+};
+use tensorferry_transport::message::{Address, Deadline};
+use tokio::sync::{Mutex, Notify};
+
+use super::{Agent, Settings, links::Links};
+
+pub(crate) struct Session {
+    pub links: Links,
+    controller: Address,
+    client: String,
+    id: Cell<Option<SessionId>>,
+    opening: Mutex<()>,
+    /// Sequences go on rising from one session to the next.
+    next_sequence: Cell<u64>,
+    open_sequences: RefCell<BTreeSet<u64>>,
+    view: RefCell<Option<Rc<View>>>,
+    beat_now: Notify,
+}
+
+/// The cluster as it was at one moment.
+pub(crate) struct View {
+    pub cluster: ClusterView,
+    pub seen: Instant,
+}
+
+impl View {
+    pub(crate) fn unit(&self, id: UnitId) -> Option<&UnitView> {
+        self.cluster.units.iter().find(|unit| unit.id == id)
+    }
+}
+
+/// The number of one change. Dropping it settles that change, whatever became of it.
+pub(crate) struct Sequence {
+    session: Rc<Session>,
+    id: SessionId,
+    number: u64,
+}
+
+impl Sequence {
+    pub(crate) fn stamp(&self) -> Stamp {
+        let lowest_open = self.session.open_sequences.borrow().first().copied();
+        Stamp { session: self.id, sequence: self.number, settled_below: lowest_open.unwrap_or(0) }
+    }
+}
+
+impl Drop for Sequence {
+    fn drop(&mut self) {
+        self.session.open_sequences.borrow_mut().remove(&self.number);
+    }
+}
+
+/// Pauses between attempts, each longer than the last.
+#[derive(Default)]
+pub(crate) struct Retry(Duration);
+
+impl Retry {
+    /// Returns whether there is time for another attempt. The first follows at once.
+    pub(crate) async fn pause(&mut self, deadline: Deadline) -> bool {
+        if !self.0.is_zero() {
+            tokio::time::sleep(self.0.min(deadline.remaining())).await;
+        }
+        self.0 = (self.0 * 2).clamp(Duration::from_millis(1), Duration::from_millis(250));
+        !deadline.has_passed()
+    }
+}
+
+impl Session {
+    pub(super) fn new(settings: &Settings, client: String) -> Rc<Self> {
+        let links = Links::new(&settings.address, settings.token.clone());
+        Rc::new(Self {
+            controller: links.node(None).actor(CONTROLLER),
+            links,
+            client,
+            id: Cell::new(None),
+            opening: Mutex::new(()),
+            next_sequence: Cell::new(1),
+            open_sequences: RefCell::default(),
+            view: RefCell::default(),
+            beat_now: Notify::new(),
+        })
+    }
+
+    /// The open session, which is a new one if the controller closed the last.
+    pub(crate) async fn open(&self, deadline: Deadline) -> Result<SessionId> {
+        if let Some(id) = self.id.get() {
+            return Ok(id);
+        }
+        Box::pin(self.reopen(deadline)).await
+    }
+
+    async fn reopen(&self, deadline: Deadline) -> Result<SessionId> {
+        let turn = tokio::time::timeout_at(deadline.at.into(), self.opening.lock()).await;
+        let _turn = turn.map_err(|_| {
+            ErrorKind::Unavailable.error(format!("{}: no session in time", self.controller))
+        })?;
+        if let Some(id) = self.id.get() {
+            return Ok(id);
+        }
+        let request = OpenSession { session: SessionId(random_id()), client: self.client.clone() };
+        self.see(self.ask(&request, deadline).await?);
+        self.id.set(Some(request.session));
+        Ok(request.session)
+    }
+
+    pub(crate) async fn begin(self: &Rc<Self>, deadline: Deadline) -> Result<Sequence> {
+        let id = self.open(deadline).await?;
+        let number = self.next_sequence.replace(self.next_sequence.get() + 1);
+        self.open_sequences.borrow_mut().insert(number);
+        Ok(Sequence { session: self.clone(), id, number })
+    }
+
+    /// Asks until the controller answers or the deadline passes.
+    pub(crate) async fn ask<R: Request>(
+        &self,
+        request: &R,
+        deadline: Deadline,
+    ) -> Result<R::Reply> {
+        self.persist(request, deadline).await.0
+    }
+
+    /// The same for a change. Any error but `OutcomeUnknown` means that it did not happen.
+    pub(crate) async fn change<C: Change>(
+        &self,
+        change: &Stamped<C>,
+        deadline: Deadline,
+    ) -> Result<C::Reply> {
+        let (outcome, reply_lost) = self.persist(change, deadline).await;
+        outcome.map_err(|error| {
+            let closed = error.kind() == ErrorKind::SessionClosed;
+            if closed {
+                self.forget(change.stamp.session);
+            }
+            // These say nothing of an earlier attempt. The controller's other refusals are final.
+            let inconclusive = closed
+                || error.is_link_failure()
+                || matches!(error.kind(), ErrorKind::Unauthorized | ErrorKind::Protocol);
+            if reply_lost && inconclusive {
+                let name = C::NAME;
+                return ErrorKind::OutcomeUnknown
+                    .error(format!("the {name} happened wholly or not at all: {error}"));
+            }
+            error
+        })
+    }
+
+    /// Also returns whether some attempt may have arrived without its reply coming back.
+    async fn persist<R: Request>(
+        &self,
+        request: &R,
+        deadline: Deadline,
+    ) -> (Result<R::Reply>, bool) {
+        let (mut retry, mut reply_lost) = (Retry::default(), false);
+        loop {
+            match self.controller.call(request, deadline).await {
+                Err(error) if error.is_link_failure() => {
+                    reply_lost |= error.kind() == ErrorKind::Interrupted;
+                    if !retry.pause(deadline).await {
+                        return (Err(error), reply_lost);
+                    }
+                }
+                outcome => return (outcome, reply_lost),
+            }
+        }
+    }
+
+    pub(crate) fn forget(&self, id: SessionId) {
+        if self.id.get() == Some(id) {
+            self.id.set(None);
+        }
+    }
+
+    /// The latest view. There is one from the first [`Self::open`] on.
+    pub(crate) fn view(&self) -> Rc<View> {
+        self.view.borrow().clone().expect("a session has been opened")
+    }
+
+    pub(crate) async fn refresh_view(&self, deadline: Deadline) -> Result<Rc<View>> {
+        Ok(self.see(self.ask(&ViewCluster, deadline).await?))
+    }
+
+    pub(crate) fn see(&self, cluster: ClusterView) -> Rc<View> {
+        let view = Rc::new(View { cluster, seen: Instant::now() });
+        self.view.replace(Some(view.clone()));
+        view
+    }
+
+    /// Tells the controller what is settled without waiting for the next heartbeat.
+    pub(crate) fn beat_now(&self) {
+        self.beat_now.notify_one();
+    }
+
+    /// Sends heartbeats and tidies up, for ever.
+    pub(super) async fn keep_alive(&self, reported: &[Rc<Agent>], pool: &Pool) {
+        let mut last_report = (Instant::now(), None);
+        let mut pause = HEARTBEAT_INTERVAL;
+        loop {
+            let _ = tokio::time::timeout(pause, self.beat_now.notified()).await;
+            pool.trim(Instant::now());
+            let Some(session) = self.id.get() else { continue };
+            let view = self.view();
+            self.links.prune(&view);
+
+            let answered: u64 = reported.iter().map(|agent| agent.metrics.answered()).sum();
+            let mut actors = Vec::new();
+            if last_report.1 != Some((session, answered))
+                && last_report.0.elapsed() >= HEARTBEAT_INTERVAL / 2
+            {
+                last_report = (Instant::now(), Some((session, answered)));
+                actors.extend(reported.iter().map(|agent| agent.snapshot()));
+            }
+            let except = self.open_sequences.borrow().iter().copied().collect();
+            let settled = Settled { below: self.next_sequence.get(), except };
+            let heartbeat =
+                Heartbeat { session, settled, view_version: view.cluster.version, actors };
+            pause = HEARTBEAT_INTERVAL;
+            match self
+                .controller
+                .call(&heartbeat, Deadline::traced(HEARTBEAT_INTERVAL * 4, 0))
+                .await
+            {
+                Ok(newer) => drop(newer.map(|cluster| self.see(cluster))),
+                Err(error) if error.kind() == ErrorKind::SessionClosed => self.forget(session),
+                // The controller gives a session only a short while to redial.
+                Err(_) => pause /= 4,
+            }
+        }
+    }
+
+    pub(super) async fn close(&self) {
+        if let Some(session) = self.id.take() {
+            let _ = self
+                .controller
+                .call(&CloseSession { session }, Deadline::traced(Duration::ZERO, 0))
+                .await;
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! The controller: a shell that feeds the catalog requests and the time, and sends what it decides.
+
+use std::{collections::HashMap, sync::Arc, time::Instant};
+
+use actix::{Actor, AsyncContext, Context, Handler, SpawnHandle};
+use bytes::Bytes;
+use tensorferry_catalog::{Answers, Caller, Catalog, Effect, Settings, Ticket};
+use tensorferry_deployment::Deployment;
+use tensorferry_protocol::{
+    ActorKind, Incarnation, Request, Result,
+    cluster::{AwaitRoom, Epoch, PollOrders, RegisterUnit, ViewCluster},
+    controller::{CONTROLLER, Clear, ClearPartition, Commit, Locate, ReserveRows},
+    limits,
+    listing::{List, ListPartitions, NextPage},
+    random_id,
+    session::{CloseSession, Heartbeat, OpenSession, Stamped},
+    snapshot::{Inspect, PlacedActor, Roster, Survey},
+};
+
+use crate::runtime::{Call, Directory, Disconnected, Mailbox, Metrics, Responder};
+
+pub(crate) struct Controller {
+    catalog: Catalog,
+    cluster: String,
+    placed: Vec<PlacedActor>,
+    metrics: Arc<Metrics>,
+    last_ticket: Ticket,
+    /// Requests that the catalog has kept.
+    waiting: HashMap<Ticket, Responder>,
+    timer: Option<(Instant, SpawnHandle)>,
+}
+
+impl Actor for Controller {
+    type Context = Context<Self>;
+}
+
+/// Gives the controller a handler and a route for each request that the catalog answers.
+macro_rules! catalog_requests {
+    ($($request:ty),* $(,)?) => {
+        $(impl Handler<Call<$request>> for Controller {
+            type Result = ();
+
+            fn handle(&mut self, call: Call<$request>, context: &mut Context<Self>) {
+                self.decide(call, context);
+            }
+        })*
+
+        fn route_to_catalog(mailbox: Mailbox<Controller>) -> Mailbox<Controller> {
+            mailbox$(.route::<$request>())*
+        }
+    };
+}
+
+catalog_requests! {
+    OpenSession, Heartbeat, CloseSession,
+    ViewCluster, AwaitRoom, RegisterUnit, PollOrders,
+    Stamped<Commit>, Stamped<ReserveRows>, Stamped<Clear>, Stamped<ClearPartition>,
+    Locate, List, NextPage, ListPartitions,
+}
+
+impl Controller {
+    pub(crate) fn launch(deployment: &Deployment, name: &str, directory: &Directory) -> Result<()> {
+        let (cluster, home) = (&deployment.cluster, deployment.controller_node());
+        let settings = Settings {
+            placement: cluster.placement,
+            replicas: cluster.replicas,
+            session_silence: cluster.session_timeout.unwrap_or(limits::SESSION_SILENCE),
+        };
+        let placed = deployment.actors.iter().map(|actor| {
+            let node = deployment.node(&actor.node)?;
+            let address = (node.name != home.name).then(|| node.address.clone());
+            Ok(PlacedActor {
+                name: actor.name.clone(),
+                kind: actor.kind,
+                node: node.name.clone(),
+                address,
+            })
+        });
+        let metrics = Metrics::new(name, ActorKind::Controller, &home.name);
+        let controller = Self {
+            catalog: Catalog::new(settings, Epoch { catalog: Incarnation(random_id()), number: 0 }),
+            cluster: cluster.name.clone(),
+            placed: placed.collect::<Result<_>>()?,
+            metrics: metrics.clone(),
+            last_ticket: 0,
+            waiting: HashMap::new(),
+            timer: None,
+        };
+        let mailbox =
+            Mailbox::new(controller.start(), metrics).route::<Inspect>().route::<Survey>();
+        directory.add(CONTROLLER, route_to_catalog(mailbox));
+        Ok(())
+    }
+
+    fn decide<R: Request>(&mut self, call: Call<R>, context: &mut Context<Self>)
+    where
+        Catalog: Answers<R>,
+    {
+        let (request, responder, now) = call.open();
+        self.last_ticket += 1;
+        let ticket = self.last_ticket;
+        let caller = Caller { ticket, peer: responder.peer().0, deadline: responder.deadline.at };
+        let answer = self.catalog.answer(request, caller, now);
+        match answer {
+            Some(reply) => {
+                // Whoever was waiting for this change hears of it first.
+                self.run_effects(context);
+                responder.reply::<R>(reply);
+            }
+            None => {
+                self.waiting.insert(ticket, responder);
+                self.run_effects(context);
+            }
+        }
+    }
+
+    fn run_effects(&mut self, context: &mut Context<Self>) {
+        for Effect::Reply { ticket, reply } in self.catalog.drain_effects() {
+            if let Some(responder) = self.waiting.remove(&ticket) {
+                responder.reply_encoded(reply.as_deref(), Bytes::new());
+            }
+        }
+        // A timer that is too early does no harm, so it is only ever moved forward in line.
+        if let Some(next) = self.catalog.next_deadline()
+            && self.timer.is_none_or(|(set_for, _)| next < set_for)
+        {
+            if let Some((_, handle)) = self.timer {
+                context.cancel_future(handle);
+            }
+            let handle = context.run_later(next - Instant::now(), |controller, context| {
+                controller.timer = None;
+                controller.catalog.tick(Instant::now());
+                controller.run_effects(context);
+            });
+            self.timer = Some((next, handle));
+        }
+    }
+}
+
+impl Handler<Disconnected> for Controller {
+    type Result = ();
+
+    fn handle(&mut self, Disconnected(peer): Disconnected, context: &mut Context<Self>) {
+        self.catalog.disconnected(peer.0, Instant::now());
+        self.run_effects(context);
+    }
+}
+
+impl Handler<Call<Inspect>> for Controller {
+    type Result = ();
+
+    fn handle(&mut self, call: Call<Inspect>, _: &mut Context<Self>) {
+        call.open().1.reply::<Inspect>(Ok(self.metrics.snapshot()));
+    }
+}
+
+impl Handler<Call<Survey>> for Controller {
+    type Result = ();
+
+    fn handle(&mut self, call: Call<Survey>, _: &mut Context<Self>) {
+        call.open().1.reply::<Survey>(Ok(Roster {
+            cluster: self.cluster.clone(),
+            actors: self.placed.clone(),
+            view: self.catalog.view(),
+            clients: self.catalog.client_actors(),
+        }));
+    }
+}

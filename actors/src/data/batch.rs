@@ -1,0 +1,120 @@
+//! The rows of one put.
+
+use bytes::Bytes;
+use tensorferry_protocol::{
+    ErrorKind, Result, RowId, Tags, check_tags,
+    controller::{Destination, Selection},
+    limits,
+};
+
+use super::Column;
+
+/// Rows to put, with their fields and tags. They become visible together, or not at all.
+///
+/// A row that exists keeps its other fields and tags, and has the ones given here replaced.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Batch<D = Bytes> {
+    pub(crate) rows: Destination,
+    pub(crate) fields: Vec<(String, Column<D>)>,
+    pub(crate) tags: Vec<Tags>,
+    pub(crate) if_absent: bool,
+    pub(crate) describe: bool,
+}
+
+impl<D> Batch<D> {
+    /// This many new rows, without keys.
+    pub fn new(rows: usize) -> Self {
+        Self::to(Destination::New(rows.try_into().unwrap_or(u32::MAX)))
+    }
+
+    /// The rows with these keys, which are made if they do not exist. No key may appear twice.
+    pub fn with_keys(keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self::to(Destination::Rows(Selection::Keys(keys.into_iter().map(Into::into).collect())))
+    }
+
+    /// The rows with these ids, which must exist or be reserved. No id may appear twice.
+    pub fn with_ids(ids: impl IntoIterator<Item = RowId>) -> Self {
+        Self::to(Destination::Rows(Selection::Ids(ids.into_iter().collect())))
+    }
+
+    fn to(rows: Destination) -> Self {
+        Self { rows, fields: Vec::new(), tags: Vec::new(), if_absent: false, describe: false }
+    }
+
+    /// Adds a field, with a cell for each row.
+    pub fn field(mut self, name: impl Into<String>, column: Column<D>) -> Self {
+        self.fields.push((name.into(), column));
+        self
+    }
+
+    /// Gives each row its tags, which merge with those that it has.
+    pub fn tags(self, tags: impl IntoIterator<Item = Tags>) -> Self {
+        Self { tags: tags.into_iter().collect(), ..self }
+    }
+
+    /// Leaves alone each row that already has a field or a tag, and reports it as
+    /// [skipped](super::Rows::skipped).
+    pub fn if_absent(self) -> Self {
+        Self { if_absent: true, ..self }
+    }
+
+    /// Makes the put also return the rows' keys, their merged tags and the fields common to them.
+    pub fn describe(self) -> Self {
+        Self { describe: true, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn map_buffers<E>(self, mut convert: impl FnMut(D) -> E) -> Batch<E> {
+        let Self { rows, fields, tags, if_absent, describe } = self;
+        let fields = fields.into_iter().map(|(name, Column { runs, pieces, is_view })| {
+            (name, Column { runs, pieces: pieces.into_iter().map(&mut convert).collect(), is_view })
+        });
+        Batch { rows, fields: fields.collect(), tags, if_absent, describe }
+    }
+
+    /// Refuses what the controller would, before any payload moves.
+    pub(crate) fn check(&self) -> Result<()> {
+        let rows = self.rows.count();
+        let invalid = |text| Err(ErrorKind::InvalidInput.error(text));
+        limits::ROWS_PER_CALL.check(rows)?;
+        limits::FIELDS_PER_ROW.check(self.fields.len())?;
+        limits::CELLS_PER_CALL.check(rows * self.fields.len())?;
+        if let Destination::Rows(Selection::Keys(keys)) = &self.rows {
+            keys.iter().try_for_each(|key| limits::KEY_BYTES.check(key.len()))?;
+        }
+        if !self.tags.is_empty() && self.tags.len() != rows {
+            return invalid(format!("the batch has {rows} rows, but tags for {}", self.tags.len()));
+        }
+        self.tags.iter().try_for_each(check_tags)?;
+        for (name, column) in &self.fields {
+            limits::check_name("a field's name", name)?;
+            if column.len() != rows {
+                return invalid(format!(
+                    "the batch has {rows} rows, but field {name:?} has {}",
+                    column.len()
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<D: AsRef<[u8]>> Batch<D> {
+    /// The same batch over borrowed bytes.
+    #[doc(hidden)]
+    pub fn borrowed(&self) -> Batch<&[u8]> {
+        let fields = self.fields.iter().map(|(name, column)| {
+            let pieces = column.pieces.iter().map(AsRef::as_ref).collect();
+            (name.clone(), Column { runs: column.runs.clone(), pieces, is_view: false })
+        });
+        let (rows, tags) = (self.rows.clone(), self.tags.clone());
+        Batch {
+            rows,
+            fields: fields.collect(),
+            tags,
+            if_absent: self.if_absent,
+            describe: self.describe,
+        }
+    }
+}

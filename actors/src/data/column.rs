@@ -1,0 +1,205 @@
+//! One field's cells.
+
+use bytes::Bytes;
+use tensorferry_protocol::{DType, Element, ErrorKind, Form, Result, limits};
+
+/// The cells of one field, one for each row. They may differ in shape and in dtype.
+///
+/// `D` is whatever holds the bytes: [`Bytes`], a `Vec<u8>`, or a borrowed slice. It is `()` where
+/// a result tells dtypes and shapes only.
+#[derive(Clone, Debug)]
+pub struct Column<D = Bytes> {
+    /// How many consecutive cells have each form.
+    pub(crate) runs: Vec<(u32, Form)>,
+    /// Back to back, these are the cells back to back.
+    pub(crate) pieces: Vec<D>,
+    pub(crate) is_view: bool,
+}
+
+impl<D> Default for Column<D> {
+    fn default() -> Self {
+        Self { runs: Vec::new(), pieces: Vec::new(), is_view: false }
+    }
+}
+
+impl<D: AsRef<[u8]>> Column<D> {
+    /// A row-major tensor whose first dimension is the rows.
+    pub fn dense(dtype: DType, shape: &[u64], data: D) -> Result<Self> {
+        let Some((&rows, cell)) = shape.split_first() else {
+            return Err(
+                ErrorKind::InvalidInput.error("a dense column needs a dimension for its rows")
+            );
+        };
+        Self::from_runs([(rows, Form::tensor(dtype, cell.iter().copied()))], vec![data])
+    }
+
+    /// Tensors of the given shapes, back to back in one buffer.
+    pub fn ragged<S: AsRef<[u64]>>(
+        dtype: DType,
+        shapes: impl IntoIterator<Item = S>,
+        data: D,
+    ) -> Result<Self> {
+        let form = |shape: S| Form::tensor(dtype, shape.as_ref().iter().copied());
+        Self::from_runs(shapes.into_iter().map(|shape| (1, form(shape))), vec![data])
+    }
+
+    /// Adds a row whose cell is a tensor. An empty `shape` is a 0-d tensor.
+    pub fn push_tensor(&mut self, dtype: DType, shape: &[u64], data: D) -> Result<()> {
+        self.push_cell(Form::tensor(dtype, shape.iter().copied()), data)
+    }
+
+    /// Adds a row whose cell is opaque bytes. `encoding` is a name of your choice, such as `json`.
+    pub fn push_blob(&mut self, encoding: &str, data: D) -> Result<()> {
+        self.push_cell(Form::blob(encoding.into(), data.as_ref().len() as u64), data)
+    }
+
+    fn push_cell(&mut self, form: Form, data: D) -> Result<()> {
+        check_size(form.bytes(), data.as_ref().len() as u64)?;
+        self.push_run(1, form)?;
+        self.pieces.push(data);
+        Ok(())
+    }
+
+    /// A cell may span pieces here, which suits a put but not [`Self::cells`].
+    #[doc(hidden)]
+    pub fn from_runs(runs: impl IntoIterator<Item = (u64, Form)>, pieces: Vec<D>) -> Result<Self> {
+        let mut column = Self { pieces, ..Self::default() };
+        runs.into_iter().try_for_each(|(rows, form)| column.push_run(rows, form))?;
+        check_size(
+            column.size_bytes(),
+            column.pieces.iter().map(|piece| piece.as_ref().len() as u64).sum(),
+        )?;
+        Ok(column)
+    }
+
+    fn push_run(&mut self, rows: u64, form: Form) -> Result<()> {
+        limits::ROWS_PER_CALL.check(rows as usize)?;
+        form.check()?;
+        match self.runs.last_mut() {
+            Some((last_rows, last)) if *last == form => {
+                *last_rows = last_rows.saturating_add(rows as u32)
+            }
+            _ if rows == 0 => {}
+            _ => self.runs.push((rows as u32, form)),
+        }
+        Ok(())
+    }
+
+    /// The cells, in row order.
+    pub fn cells(&self) -> impl Iterator<Item = Cell<'_>> {
+        let mut pieces = self.pieces.iter().map(AsRef::as_ref);
+        let mut piece: &[u8] = &[];
+        self.forms().map(move |form| {
+            let size = form.bytes() as usize;
+            while piece.is_empty() && size > 0 {
+                piece = pieces.next().expect("the pieces add up to the cells");
+            }
+            Cell { form, bytes: piece.split_off(..size).expect("a cell lies in one piece") }
+        })
+    }
+
+    /// All the cells back to back, if they lie that way. After a get they always do. In a view
+    /// they do when they were put together and lie on one unit.
+    pub fn contiguous(&self) -> Option<&[u8]> {
+        match &self.pieces[..] {
+            [] => Some(&[]),
+            [whole] => Some(whole.as_ref()),
+            _ => None,
+        }
+    }
+}
+
+impl<D> Column<D> {
+    /// A column with no rows yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The number of rows.
+    pub fn len(&self) -> usize {
+        self.runs.iter().map(|&(rows, _)| rows as usize).sum()
+    }
+
+    /// Whether there are no rows.
+    pub fn is_empty(&self) -> bool {
+        self.runs.is_empty()
+    }
+
+    /// The size of all the cells together.
+    pub fn size_bytes(&self) -> u64 {
+        let sizes =
+            self.runs.iter().map(|(rows, form)| form.bytes().saturating_mul((*rows).into()));
+        sizes.fold(0, u64::saturating_add)
+    }
+
+    /// Each cell's dtype, or `None` for a blob, and its shape. A blob's shape is its length.
+    pub fn shapes(&self) -> impl Iterator<Item = (Option<DType>, &[u64])> {
+        self.forms().map(|form| (dtype(form), &form.shape[..]))
+    }
+
+    /// Whether the bytes are the store's own memory, which stays held until they are dropped.
+    pub fn is_view(&self) -> bool {
+        self.is_view
+    }
+
+    /// The buffers that, back to back, hold the cells back to back.
+    pub fn into_buffers(self) -> Vec<D> {
+        self.pieces
+    }
+
+    #[doc(hidden)]
+    pub fn runs(&self) -> &[(u32, Form)] {
+        &self.runs
+    }
+
+    pub(crate) fn forms(&self) -> impl Iterator<Item = &Form> {
+        self.runs.iter().flat_map(|(rows, form)| std::iter::repeat_n(form, *rows as usize))
+    }
+}
+
+fn check_size(needed: u64, given: u64) -> Result<()> {
+    if needed == given {
+        return Ok(());
+    }
+    Err(ErrorKind::InvalidInput
+        .error(format!("the dtype and shape need {needed} bytes, but the data has {given}")))
+}
+
+fn dtype(form: &Form) -> Option<DType> {
+    match form.element {
+        Element::Tensor(dtype) => Some(dtype),
+        Element::Blob(_) => None,
+    }
+}
+
+/// One field's value in one row: a tensor or a blob.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cell<'a> {
+    form: &'a Form,
+    bytes: &'a [u8],
+}
+
+impl<'a> Cell<'a> {
+    /// A tensor's dtype.
+    pub fn dtype(&self) -> Option<DType> {
+        dtype(self.form)
+    }
+
+    /// A blob's encoding.
+    pub fn encoding(&self) -> Option<&'a str> {
+        match &self.form.element {
+            Element::Blob(encoding) => Some(encoding),
+            _ => None,
+        }
+    }
+
+    /// A tensor's dimensions, or a blob's length.
+    pub fn shape(&self) -> &'a [u64] {
+        &self.form.shape
+    }
+
+    /// The elements in row-major order, as they were put.
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+}

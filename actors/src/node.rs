@@ -1,0 +1,265 @@
+//! A node: one thread that hosts a deployment's controller and units, behind one port.
+
+use std::{
+    net::{SocketAddr, ToSocketAddrs},
+    sync::Arc,
+    thread::JoinHandle,
+    time::{Duration, Instant},
+};
+
+use actix::Addr;
+use tensorferry_deployment::{self as deployment, Deployment, format_size};
+use tensorferry_memory::fork::Process;
+use tensorferry_protocol::{
+    ActorKind, Error, ErrorKind, Incarnation, Result, cluster::UnitIdentity,
+    controller::CONTROLLER, random_id, unit::GRANULE_BYTES,
+};
+use tensorferry_transport::{
+    Token, Workers,
+    message::{Link, listen},
+};
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    sync::{mpsc, oneshot, watch},
+};
+
+use crate::{
+    client::{Client, LinkRules, Settings},
+    controller::Controller,
+    machine,
+    runtime::{Directory, io_error, spawn_system},
+    unit::{Surroundings, Unit, WindDown},
+};
+
+/// How long transfers that are under way may take to finish when a node stops.
+const WIND_DOWN_TIME: Duration = Duration::from_secs(20);
+/// For the commit that follows a write, and the read that follows a locate.
+const LAST_MESSAGE_TIME: Duration = Duration::from_millis(100);
+
+/// A running node. Dropping it stops it at once.
+pub struct Node {
+    address: String,
+    process: Process,
+    running: Option<Running>,
+}
+
+struct Running {
+    wind_down: oneshot::Sender<()>,
+    outcome: watch::Receiver<Option<Error>>,
+    thread: JoinHandle<()>,
+}
+
+impl Node {
+    /// Starts the actors that `deployment` places on the node `name`, and returns once it listens.
+    /// Port 0 picks a free one.
+    pub fn start(mut deployment: Deployment, name: &str, token: Token) -> Result<Self> {
+        let within = |error: Error| error.within(format_args!("node {name:?}"));
+        let listen_on =
+            resolve(deployment.node(name)?, &token, deployment.cluster.insecure).map_err(within)?;
+        check_memory(&deployment, name).map_err(within)?;
+        let socket = bind(listen_on)
+            .map_err(io_error(format_args!("cannot listen on {listen_on}")))
+            .map_err(within)?;
+        let port = socket.local_addr().map_err(io_error("the socket has no address"))?.port();
+        let own =
+            deployment.nodes.iter_mut().find(|node| node.name == name).expect("looked up above");
+        if let Some(host) = own.address.strip_suffix(":0") {
+            own.address = format!("{host}:{port}");
+        }
+        let address = own.address.clone();
+
+        let (started, start) = std::sync::mpsc::channel();
+        let (wind_down, wind_down_asked) = oneshot::channel();
+        let (report, outcome) = watch::channel(None);
+        let name_for_thread = name.to_owned();
+        let thread = spawn_system("ferry-node", move || async move {
+            let (failed, mut failures) = mpsc::channel(1);
+            let hosted =
+                Hosted::launch(&deployment, &name_for_thread, socket, token, failed.clone());
+            let _ = started.send(hosted.as_ref().map(drop).map_err(Error::clone));
+            let Ok(hosted) = hosted else { return };
+            tokio::select! {
+                asked = wind_down_asked => if asked.is_ok() { hosted.wind_down().await },
+                failure = failures.recv() => drop(report.send(failure)),
+            }
+        })?;
+        start
+            .recv()
+            .unwrap_or_else(|_| Err(ErrorKind::Io.error("it crashed while starting")))
+            .map_err(within)?;
+        Ok(Self {
+            address,
+            process: Process::current(),
+            running: Some(Running { wind_down, outcome, thread }),
+        })
+    }
+
+    /// The `host:port` that others dial.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Waits until the node ends by itself, which only a failure makes it do.
+    pub async fn failure(&self) -> Error {
+        let mut outcome = self.running.as_ref().expect("kept until dropped").outcome.clone();
+        let failure = outcome.wait_for(Option::is_some).await.ok().and_then(|error| error.clone());
+        failure.unwrap_or_else(|| ErrorKind::Io.error("the node crashed"))
+    }
+
+    /// Refuses new writes, lets transfers that are under way finish, and stops. It blocks.
+    pub fn stop(mut self) {
+        if let Some(running) = self.take_running() {
+            let _ = running.wind_down.send(());
+            let _ = running.thread.join();
+        }
+    }
+
+    fn take_running(&mut self) -> Option<Running> {
+        let running = self.running.take();
+        if self.process.is_current() {
+            return running;
+        }
+        // The node is the parent's, and its thread does not exist in this child.
+        std::mem::forget(running);
+        None
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if let Some(running) = self.take_running() {
+            drop(running.wind_down);
+            let _ = running.thread.join();
+        }
+    }
+}
+
+/// The address to bind, if it is safe to.
+fn resolve(node: &deployment::Node, token: &Token, insecure: bool) -> Result<SocketAddr> {
+    let listen = &node.listen;
+    let found =
+        listen.to_socket_addrs().map_err(io_error(format_args!("cannot resolve {listen}")))?;
+    // Where a name has both, IPv4 is what more peers can reach.
+    let address = found.min_by_key(SocketAddr::is_ipv6);
+    let address = address.ok_or_else(|| ErrorKind::Io.error(format!("{listen} has no address")))?;
+    if !address.ip().to_canonical().is_loopback() && !token.is_set() && !insecure {
+        return Err(ErrorKind::Unauthorized.error(format!(
+            "{listen} is not a loopback address, so it needs a token: set TENSORFERRY_TOKEN or \
+             token_file, or let anyone in with `insecure = true` (--insecure for `serve`)"
+        )));
+    }
+    Ok(address)
+}
+
+/// An arena is committed as it fills, so one that is too large would fail only when it holds data.
+fn check_memory(deployment: &Deployment, node: &str) -> Result<()> {
+    let wanted = deployment
+        .actors_on(node)
+        .fold(0, |sum: u64, actor| sum.saturating_add(actor.memory_bytes));
+    let total = machine::total_memory_bytes();
+    if wanted > total {
+        let (wanted, total) = (format_size(wanted), format_size(total >> 20 << 20));
+        return Err(ErrorKind::InvalidInput
+            .error(format!("its units ask for {wanted} of memory, but only {total} exist here")));
+    }
+    Ok(())
+}
+
+fn bind(address: SocketAddr) -> std::io::Result<TcpSocket> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    Ok(socket)
+}
+
+/// The actors of a running node.
+struct Hosted {
+    units: Vec<Addr<Unit>>,
+    /// Each writer and reader has its own thread and session, as in a user's process.
+    clients: Vec<Arc<Client>>,
+}
+
+impl Hosted {
+    fn launch(
+        deployment: &Deployment,
+        name: &str,
+        socket: TcpSocket,
+        token: Token,
+        failed: mpsc::Sender<Error>,
+    ) -> Result<Self> {
+        let (node, home) = (deployment.node(name)?, deployment.controller_node());
+        let listener: TcpListener =
+            socket.listen(i32::MAX as u32).map_err(io_error("cannot listen"))?;
+        let directory = Directory::new(name, &home.address);
+        let is_home = node.name == home.name;
+        let link = if is_home {
+            Link::local(directory.clone())
+        } else {
+            Link::remote(&home.address, token.clone())
+        };
+        let controller = link.actor(CONTROLLER);
+        let surroundings = Surroundings {
+            directory: &directory,
+            controller,
+            token: token.clone(),
+            workers: Workers::default(),
+            failed,
+        };
+
+        let mut hosted = Self { units: Vec::new(), clients: Vec::new() };
+        for actor in deployment.actors_on(name) {
+            match actor.kind {
+                ActorKind::Controller => Controller::launch(deployment, &actor.name, &directory)?,
+                ActorKind::Storage => {
+                    let identity = UnitIdentity {
+                        name: actor.name.clone(),
+                        incarnation: Incarnation(random_id()),
+                        node: name.into(),
+                        host: machine::host_id(),
+                        address: (!is_home).then(|| node.address.clone()),
+                        capacity_bytes: actor.memory_bytes / GRANULE_BYTES * GRANULE_BYTES,
+                        writer_link: deployment.client_link(ActorKind::Writer, actor),
+                        reader_link: deployment.client_link(ActorKind::Reader, actor),
+                    };
+                    hosted.units.push(Unit::launch(identity, actor.prefault, &surroundings)?);
+                }
+                ActorKind::Writer | ActorKind::Reader => {
+                    let units = deployment.actors_of(ActorKind::Storage);
+                    let by_unit =
+                        units.map(|unit| (unit.name.clone(), deployment.link(actor, unit)));
+                    let client = Client::start(Settings {
+                        address: home.address.clone(),
+                        token: token.clone(),
+                        links: LinkRules {
+                            transport: None,
+                            rdma: actor.rdma.clone(),
+                            by_unit: by_unit.collect(),
+                        },
+                        name: actor.name.clone(),
+                        node: Some(name.into()),
+                    })?;
+                    client.serve_trials(actor.kind, &actor.name, &directory);
+                    hosted.clients.push(client);
+                }
+            }
+        }
+        tokio::spawn(listen(listener, token, directory));
+        Ok(hosted)
+    }
+
+    async fn wind_down(&self) {
+        let give_up = Instant::now() + WIND_DOWN_TIME;
+        let mut quiet_rounds = 0;
+        while quiet_rounds < 2 && Instant::now() < give_up {
+            let mut transfers = 0;
+            for unit in &self.units {
+                transfers += unit.send(WindDown).await.unwrap_or(0);
+            }
+            quiet_rounds = if transfers == 0 { quiet_rounds + 1 } else { 0 };
+            tokio::time::sleep(LAST_MESSAGE_TIME).await;
+        }
+        for client in &self.clients {
+            client.close().await;
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! The reader: it asks the controller where cells lie, then gathers them from the units.
+
+mod gather;
+mod get;
+mod view;
+
+use std::{rc::Rc, sync::Arc};
+
+use actix::{Actor, Addr, Context, Handler};
+pub(crate) use get::allocate;
+pub use get::{Arrangement, Get, GetInto};
+pub use view::GetView;
+
+use crate::{
+    client::{Agent, ClientActor, Inner, Job, Operation},
+    runtime::Metrics,
+};
+
+pub struct Reader {
+    pub(crate) agent: Rc<Agent>,
+}
+
+impl Reader {
+    pub(crate) fn new(agent: Rc<Agent>) -> Self {
+        Self { agent }
+    }
+}
+
+impl Actor for Reader {
+    type Context = Context<Self>;
+}
+
+impl ClientActor for Reader {
+    fn within(client: &Inner) -> &(Addr<Self>, Arc<Metrics>) {
+        &client.reader
+    }
+}
+
+impl<O: Operation<Actor = Self>> Handler<Job<O>> for Reader {
+    type Result = ();
+
+    fn handle(&mut self, job: Job<O>, _: &mut Context<Self>) {
+        job.spawn(self.agent.clone());
+    }
+}

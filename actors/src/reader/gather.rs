@@ -1,0 +1,206 @@
+//! Turns locations into one read for each unit, and repeats a get until one attempt is whole.
+
+use std::{collections::BTreeMap, ops::Range, rc::Rc};
+
+use futures::future::try_join_all;
+use tensorferry_memory::{Caching, Target, copy, total_bytes};
+use tensorferry_protocol::{
+    Error, ErrorKind, ExtentId, Result, UnitId,
+    cluster::{UnitState, UnitView},
+    controller::{Locate, Located},
+    layout::Parcel,
+    unit::{ExtentRange, Fetch, Pin},
+};
+use tensorferry_transport::message::Deadline;
+
+use crate::client::{Agent, Retry, UnitLink, View};
+
+/// Why an attempt failed, and at which unit if at any.
+pub(super) struct Miss(pub Option<UnitId>, pub Error);
+
+impl From<Error> for Miss {
+    fn from(error: Error) -> Self {
+        Self(None, error)
+    }
+}
+
+/// Locates and runs `attempt`, again and again while rows change under it or a copy is left to try.
+/// Every byte of a result comes from one location reply, so it never mixes two puts.
+pub(super) async fn until_whole<T>(
+    agent: &Agent,
+    locate: &Locate,
+    mut known: Option<Located>,
+    deadline: Deadline,
+    mut attempt: impl AsyncFnMut(&Located, &Finder) -> Result<T, Miss>,
+) -> Result<(Located, T)> {
+    let session = &agent.session;
+    session.open(deadline).await?;
+    let mut finder = Finder { agent, view: session.view(), failures: Vec::new() };
+    let mut retry = Retry::default();
+    loop {
+        let located = match known.take() {
+            Some(located) => located,
+            None => session.ask(locate, deadline).await?,
+        };
+        if located.view_version != finder.view.cluster.version {
+            finder.view = session.refresh_view(deadline).await?;
+        }
+        let error = match attempt(&located, &finder).await {
+            Ok(result) => return Ok((located, result)),
+            Err(Miss(Some(unit), error)) if error.is_link_failure() => {
+                finder.failures.push((unit, error.clone()));
+                error
+            }
+            Err(Miss(_, error)) if error.kind() == ErrorKind::Stale => ErrorKind::TimedOut
+                .error(format!("the rows kept changing until the deadline: {error}")),
+            Err(Miss(_, error)) => return Err(error),
+        };
+        if !retry.pause(deadline).await {
+            return Err(error);
+        }
+        // A restarted controller may count its versions afresh.
+        finder.view = session.refresh_view(deadline).await?;
+    }
+}
+
+/// Chooses which copy to read.
+pub(super) struct Finder<'a> {
+    pub agent: &'a Agent,
+    view: Rc<View>,
+    /// Each time that a unit could not be reached. One gets a second try, with a new connection.
+    failures: Vec<(UnitId, Error)>,
+}
+
+impl Finder<'_> {
+    /// Calls `part` for each extent that `range` of the parcel crosses, in order.
+    pub(super) fn parts(
+        &self,
+        parcel: Option<&Parcel>,
+        mut range: Range<u64>,
+        mut part: impl FnMut(&UnitView, ExtentRange),
+    ) -> Result<()> {
+        let mut start = 0;
+        let extents = parcel
+            .iter()
+            .flat_map(|parcel| parcel.extents.iter().map(|extent| (parcel.id, extent)));
+        for (index, (parcel, extent)) in extents.enumerate() {
+            let end = range.end.min(start + extent.bytes);
+            if range.start < end {
+                let extent_id = ExtentId { parcel, index: index as u32 };
+                part(
+                    self.choose(&extent.copies)?,
+                    ExtentRange { extent: extent_id, range: range.start - start..end - start },
+                );
+                range.start = end;
+            }
+            start += extent.bytes;
+        }
+        if range.is_empty() {
+            Ok(())
+        } else {
+            Err(ErrorKind::Protocol.error("a cell lies outside its parcel"))
+        }
+    }
+
+    fn choose(&self, copies: &[UnitId]) -> Result<&UnitView> {
+        let failures =
+            |unit: UnitId| self.failures.iter().filter(move |(failed, _)| *failed == unit);
+        let known = copies.iter().filter_map(|&copy| self.view.unit(copy));
+        let best = known.min_by_key(|unit| {
+            (
+                failures(unit.id).count(),
+                unit.state != UnitState::Up,
+                self.agent.distance(&unit.identity),
+            )
+        });
+        let best = best.ok_or_else(|| ErrorKind::Stale.error("a unit has left the cluster"))?;
+        match failures(best.id).nth(1) {
+            Some((_, error)) => {
+                let name = &best.identity.name;
+                Err(ErrorKind::Unavailable
+                    .error(format!("unit {name:?} is down: {error}"))
+                    .about(vec![name.clone()]))
+            }
+            None => Ok(best),
+        }
+    }
+}
+
+/// What is wanted of one unit.
+pub(super) struct UnitRead {
+    pub link: Rc<UnitLink>,
+    pub ranges: Vec<ExtentRange>,
+    targets: Vec<Target>,
+}
+
+/// The reads of one attempt.
+#[derive(Default)]
+pub(super) struct Reads(pub BTreeMap<UnitId, UnitRead>);
+
+impl Reads {
+    /// Adds a range, joined to the one before it where it continues that.
+    pub(super) fn want(
+        &mut self,
+        agent: &Agent,
+        unit: &UnitView,
+        part: ExtentRange,
+    ) -> &mut UnitRead {
+        let read = self.0.entry(unit.id).or_insert_with(|| UnitRead {
+            link: agent.link(&unit.identity),
+            ranges: Vec::new(),
+            targets: Vec::new(),
+        });
+        match read.ranges.last_mut() {
+            Some(last) if (last.extent, last.range.end) == (part.extent, part.range.start) => {
+                last.range.end = part.range.end;
+            }
+            _ => read.ranges.push(part),
+        }
+        read
+    }
+
+    /// Plans to fill the front of `target` with `range` of the parcel, and takes that front off.
+    pub(super) fn fill(
+        &mut self,
+        finder: &Finder,
+        parcel: Option<&Parcel>,
+        range: Range<u64>,
+        target: &mut Target,
+    ) -> Result<()> {
+        finder.parts(parcel, range, |unit, part| {
+            let front = target.split_to((part.range.end - part.range.start) as usize);
+            self.want(finder.agent, unit, part).targets.push(front);
+        })
+    }
+
+    /// Reads from all the units side by side.
+    pub(super) async fn run(self, agent: &Agent, deadline: Deadline) -> Result<(), Miss> {
+        let reads = self.0.into_iter().map(async |(unit, read)| {
+            read.run(agent, deadline).await.map_err(|error| Miss(Some(unit), error))
+        });
+        try_join_all(reads).await.map(drop)
+    }
+}
+
+impl UnitRead {
+    async fn run(self, agent: &Agent, deadline: Deadline) -> Result<()> {
+        let Self { link, ranges, mut targets } = self;
+        let bytes = total_bytes(&targets);
+        if link.is_inline(bytes as u64) {
+            let ((), payload) =
+                link.address.call_with(&Fetch { ranges }, Default::default(), deadline).await?;
+            if payload.len() != bytes {
+                return Err(ErrorKind::Protocol
+                    .error(format!("{} sent the wrong number of bytes", link.address)));
+            }
+            copy(&[payload], &mut targets, Caching::Keep);
+            agent.moved(&link, None, bytes as u64);
+            return Ok(());
+        }
+        let chosen = agent.channel(&link, deadline).await?;
+        let grant = link.hold(&chosen, |hold| Pin { hold, ranges, view: false }, deadline).await?;
+        link.checked(&chosen, link.in_time(deadline, chosen.channel.read(grant, targets)).await)?;
+        agent.moved(&link, Some(&chosen), bytes as u64);
+        Ok(())
+    }
+}

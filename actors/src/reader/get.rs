@@ -1,0 +1,207 @@
+//! Gets that copy: into pooled buffers, or into the caller's own.
+
+use bytes::Bytes;
+use futures::future::join_all;
+use tensorferry_memory::Target;
+use tensorferry_protocol::{
+    ErrorKind, Result,
+    controller::{Locate, Located},
+    layout::{ColumnLayout, Run},
+};
+use tensorferry_transport::message::Deadline;
+
+use super::{
+    Reader,
+    gather::{Finder, Miss, Reads, until_whole},
+};
+use crate::{
+    client::{Agent, Operation},
+    data::Rows,
+    runtime::io_error,
+};
+
+/// Reads each field into one private buffer.
+pub struct Get {
+    pub locate: Locate,
+    /// The answer to `locate`, if the caller has it already.
+    pub located: Option<Located>,
+}
+
+impl Operation for Get {
+    const NAME: &'static str = "get";
+    type Actor = Reader;
+    type Output = Rows;
+
+    async fn run(self, agent: &Agent, deadline: Deadline) -> Result<Rows> {
+        let attempt = async |located: &Located, finder: &Finder<'_>| {
+            read_privately(located, finder, deadline).await
+        };
+        let (located, buffers) =
+            until_whole(agent, &self.locate, self.located, deadline, attempt).await?;
+        let mut rows = Rows::described(located);
+        for ((_, column), buffer) in rows.fields.iter_mut().zip(buffers) {
+            column.pieces = vec![buffer];
+        }
+        Ok(rows)
+    }
+}
+
+pub(super) async fn read_privately(
+    located: &Located,
+    finder: &Finder<'_>,
+    deadline: Deadline,
+) -> Result<Vec<Bytes>, Miss> {
+    let mut reads = Reads::default();
+    let mut filled = Vec::with_capacity(located.columns.len());
+    for column in &located.columns {
+        let (mut target, buffer) = Target::over(allocate(finder.agent, column_bytes(column))?);
+        fill_column(&mut reads, finder, located, column, &mut target)?;
+        filled.push(buffer);
+    }
+    reads.run(finder.agent, deadline).await?;
+    let mut buffers = Vec::with_capacity(filled.len());
+    for buffer in filled {
+        buffers.push(Bytes::from_owner(buffer.await));
+    }
+    Ok(buffers)
+}
+
+pub(crate) fn allocate(agent: &Agent, bytes: u64) -> Result<tensorferry_memory::Buffer> {
+    agent.pool.take(bytes as usize).map_err(io_error(format_args!("cannot allocate {bytes} bytes")))
+}
+
+fn column_bytes(column: &ColumnLayout) -> u64 {
+    column.runs.iter().map(Run::bytes).fold(0, u64::saturating_add)
+}
+
+fn fill_column(
+    reads: &mut Reads,
+    finder: &Finder,
+    located: &Located,
+    column: &ColumnLayout,
+    target: &mut Target,
+) -> Result<()> {
+    column.runs.iter().try_for_each(|run| {
+        reads.fill(
+            finder,
+            located.parcels.get(run.parcel as usize),
+            run.offset..run.offset + run.bytes(),
+            target,
+        )
+    })
+}
+
+/// What each of a caller's buffers is for.
+#[derive(Clone, Copy, Debug)]
+pub enum Arrangement {
+    /// One field's cells, back to back.
+    PerField,
+    /// One requested row's cells, back to back.
+    PerRow,
+}
+
+/// Reads into the caller's buffers.
+pub struct GetInto {
+    pub locate: Locate,
+    pub arrangement: Arrangement,
+    pub buffers: Vec<Target>,
+}
+
+impl Operation for GetInto {
+    const NAME: &'static str = "get_into";
+    type Actor = Reader;
+    type Output = Rows<()>;
+
+    async fn run(self, agent: &Agent, deadline: Deadline) -> Result<Rows<()>> {
+        let Self { locate, arrangement, mut buffers } = self;
+        let attempt = async |located: &Located, finder: &Finder<'_>| {
+            let (mut targets, returned): (Vec<_>, Vec<_>) =
+                buffers.drain(..).map(Target::over).unzip();
+            let mut reads = Reads::default();
+            let planned = match arrangement {
+                Arrangement::PerField => per_field(&mut reads, finder, located, &mut targets),
+                Arrangement::PerRow => per_row(&mut reads, finder, &locate, located, &mut targets),
+            };
+            drop(targets);
+            let outcome = async move {
+                let too_large = planned?;
+                reads.run(agent, deadline).await.map(|()| too_large)
+            };
+            let outcome = outcome.await;
+            // The next attempt must not start while a transfer of this one can still write.
+            buffers = join_all(returned).await;
+            outcome
+        };
+        let (located, too_large) = until_whole(agent, &locate, None, deadline, attempt).await?;
+        let mut rows = Rows::described(located);
+        rows.too_large = too_large;
+        Ok(rows)
+    }
+}
+
+fn per_field(
+    reads: &mut Reads,
+    finder: &Finder,
+    located: &Located,
+    targets: &mut [Target],
+) -> Result<Vec<usize>> {
+    check_count(targets.len(), located.columns.len(), "fields")?;
+    for (column, target) in located.columns.iter().zip(targets) {
+        check_fit(format_args!("field {:?}", column.field), column_bytes(column), target)?;
+        fill_column(reads, finder, located, column, target)?;
+    }
+    Ok(Vec::new())
+}
+
+/// Returns the positions of rows that do not fit, if the query lets rows be skipped.
+fn per_row(
+    reads: &mut Reads,
+    finder: &Finder,
+    locate: &Locate,
+    located: &Located,
+    targets: &mut [Target],
+) -> Result<Vec<usize>> {
+    check_count(targets.len(), locate.rows.count(), "rows")?;
+    let cells = |run: &Run| {
+        let (parcel, offset, bytes) =
+            (located.parcels.get(run.parcel as usize), run.offset, run.form.bytes());
+        (0..u64::from(run.rows))
+            .map(move |row| (parcel, offset + row * bytes..offset + (row + 1) * bytes))
+    };
+    let mut columns: Vec<_> =
+        located.columns.iter().map(|column| column.runs.iter().flat_map(cells)).collect();
+    let mut skipped = located.skipped.iter().peekable();
+    let (mut too_large, mut row) = (Vec::new(), Vec::new());
+    for (position, target) in targets.iter_mut().enumerate() {
+        if skipped.next_if_eq(&&(position as u32)).is_some() {
+            continue;
+        }
+        row.clear();
+        row.extend(columns.iter_mut().filter_map(Iterator::next));
+        let bytes = row.iter().map(|(_, range)| range.end - range.start).sum();
+        match check_fit(format_args!("the row at position {position}"), bytes, target) {
+            Ok(()) => row
+                .drain(..)
+                .try_for_each(|(parcel, range)| reads.fill(finder, parcel, range, target))?,
+            Err(_) if locate.skip_missing => too_large.push(position),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(too_large)
+}
+
+fn check_count(buffers: usize, wanted: usize, what: &str) -> Result<()> {
+    if buffers == wanted {
+        return Ok(());
+    }
+    Err(ErrorKind::InvalidInput.error(format!("{buffers} buffers were given for {wanted} {what}")))
+}
+
+fn check_fit(what: std::fmt::Arguments, bytes: u64, target: &Target) -> Result<()> {
+    let room = target.len() as u64;
+    if bytes <= room {
+        return Ok(());
+    }
+    Err(ErrorKind::InvalidInput
+        .error(format!("{what} has {bytes} bytes, but its buffer has {room}")))
+}

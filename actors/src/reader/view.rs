@@ -1,0 +1,143 @@
+//! A get that copies nothing, where the units' memory can be seen from here.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use futures::future::try_join_all;
+use tensorferry_memory::{Caching, Pieces, copy};
+use tensorferry_protocol::{
+    Result, Transport, UnitId,
+    controller::{Locate, Located},
+    layout::ColumnLayout,
+    unit::Pin,
+};
+use tensorferry_transport::message::Deadline;
+
+use super::{
+    Reader,
+    gather::{Finder, Miss, Reads, until_whole},
+    get::{allocate, read_privately},
+};
+use crate::{
+    client::{Agent, Operation},
+    data::{Column, Rows},
+};
+
+pub struct GetView {
+    pub locate: Locate,
+    /// The answer to `locate`, if the caller has it already.
+    pub located: Option<Located>,
+}
+
+impl Operation for GetView {
+    const NAME: &'static str = "view";
+    type Actor = Reader;
+    type Output = Rows;
+
+    async fn run(self, agent: &Agent, deadline: Deadline) -> Result<Rows> {
+        let attempt =
+            async |located: &Located, finder: &Finder<'_>| match pin(located, finder, deadline)
+                .await?
+            {
+                Some(columns) => Ok((columns, true)),
+                None => {
+                    let buffers = read_privately(located, finder, deadline).await?;
+                    Ok((buffers.into_iter().map(|buffer| vec![buffer]).collect(), false))
+                }
+            };
+        let (located, (columns, is_view)) =
+            until_whole(agent, &self.locate, self.located, deadline, attempt).await?;
+        let mut rows = Rows::described(located);
+        for ((_, column), pieces) in rows.fields.iter_mut().zip(columns) {
+            (column.pieces, column.is_view) = (pieces, is_view);
+            if splits_a_cell(column) {
+                let mut whole = allocate(agent, column.size_bytes())?;
+                let pieces = std::mem::take(&mut column.pieces);
+                let join = agent.session.links.workers().run(async move {
+                    copy(&pieces, &mut [&mut whole[..]], Caching::Keep);
+                    Bytes::from_owner(whole)
+                });
+                (column.pieces, column.is_view) = (vec![join.await], false);
+            }
+        }
+        Ok(rows)
+    }
+}
+
+/// Each column's pieces of shared memory, or None if some unit is not reached over `shm`.
+async fn pin(
+    located: &Located,
+    finder: &Finder<'_>,
+    deadline: Deadline,
+) -> Result<Option<Vec<Vec<Bytes>>>, Miss> {
+    let agent = finder.agent;
+    let mut reads = Reads::default();
+    let columns =
+        located.columns.iter().map(|column| want_column(&mut reads, finder, located, column));
+    let columns = columns.collect::<Result<Vec<_>>>()?;
+
+    let mut channels = Vec::new();
+    for (unit, read) in reads.0 {
+        let chosen =
+            agent.channel(&read.link, deadline).await.map_err(|error| Miss(Some(unit), error))?;
+        if chosen.channel.transport() != Transport::Shm {
+            return Ok(None);
+        }
+        channels.push((unit, read, chosen));
+    }
+    let pins = channels.into_iter().map(async |(unit, read, chosen)| {
+        let bytes = read.ranges.iter().map(|part| part.range.end - part.range.start).sum();
+        let grant = read
+            .link
+            .hold(&chosen, |hold| Pin { hold, ranges: read.ranges, view: true }, deadline)
+            .await;
+        let grant = grant.map_err(|error| Miss(Some(unit), error))?;
+        grant.check(bytes as usize)?;
+        agent.moved(&read.link, Some(&chosen), bytes);
+        Ok::<_, Miss>((unit, Pieces::new(chosen.channel.view(grant)?)))
+    });
+    let mut pinned: BTreeMap<_, _> = try_join_all(pins).await?.into_iter().collect();
+    let take = |stretches: Vec<(UnitId, usize)>| {
+        let mut pieces = Vec::new();
+        for (unit, bytes) in stretches {
+            pinned.get_mut(&unit).expect("every unit was pinned").take_into(bytes, &mut pieces);
+        }
+        pieces
+    };
+    Ok(Some(columns.into_iter().map(take).collect()))
+}
+
+/// Adds a column's ranges, and returns how many bytes come from which unit, in order.
+fn want_column(
+    reads: &mut Reads,
+    finder: &Finder,
+    located: &Located,
+    column: &ColumnLayout,
+) -> Result<Vec<(UnitId, usize)>> {
+    let mut stretches: Vec<(UnitId, usize)> = Vec::new();
+    for run in &column.runs {
+        let parcel = located.parcels.get(run.parcel as usize);
+        finder.parts(parcel, run.offset..run.offset + run.bytes(), |unit, part| {
+            let bytes = (part.range.end - part.range.start) as usize;
+            reads.want(finder.agent, unit, part);
+            match stretches.last_mut() {
+                Some((last, total)) if *last == unit.id => *total += bytes,
+                _ => stretches.push((unit.id, bytes)),
+            }
+        })?;
+    }
+    Ok(stretches)
+}
+
+/// A cell lies in several pieces when it was larger than any free range, or than a unit.
+fn splits_a_cell(column: &Column) -> bool {
+    let mut pieces = column.pieces.iter().map(|piece| piece.len() as u64);
+    let mut left = 0;
+    column.pieces.len() > 1
+        && column.forms().map(|form| form.bytes()).filter(|&bytes| bytes > 0).any(|bytes| {
+            if left == 0 {
+                left = pieces.next().unwrap_or(0);
+            }
+            left.checked_sub(bytes).map(|rest| left = rest).is_none()
+        })
+}

@@ -1,0 +1,33 @@
+//! What every actor stands on: a thread, a mailbox for typed requests, and metrics.
+
+mod directory;
+mod mailbox;
+mod metrics;
+
+use std::thread::JoinHandle;
+
+pub(crate) use directory::Directory;
+pub(crate) use mailbox::{Call, Disconnected, Mailbox, Responder};
+pub(crate) use metrics::{Metrics, Queued};
+use tensorferry_protocol::{Error, ErrorKind, Result};
+
+/// Starts a thread with an actor system of its own, which ends when `main` does.
+pub(crate) fn spawn_system<F: Future<Output = ()>>(
+    name: &str,
+    main: impl FnOnce() -> F + Send + 'static,
+) -> Result<JoinHandle<()>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = std::cell::Cell::new(Some(runtime.map_err(io_error("cannot start a runtime"))?));
+    let run = move || {
+        let system = actix::System::with_tokio_rt(|| runtime.take().expect("asked for once"));
+        system.block_on(async { main().await });
+    };
+    std::thread::Builder::new()
+        .name(name.into())
+        .spawn(run)
+        .map_err(io_error("cannot start a thread"))
+}
+
+pub(crate) fn io_error(context: impl std::fmt::Display) -> impl FnOnce(std::io::Error) -> Error {
+    move |error| ErrorKind::Io.error(format!("{context}: {error}"))
+}

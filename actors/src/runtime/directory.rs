@@ -1,0 +1,65 @@
+//! The actors of one node, by name.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use dashmap::DashMap;
+use tensorferry_protocol::{ErrorKind, controller::CONTROLLER};
+use tensorferry_transport::{
+    Gateway,
+    message::{Host, Incoming, PeerId},
+};
+
+/// A mailbox of any actor.
+pub(crate) trait Recipient: Send + Sync + 'static {
+    fn deliver(&self, message: &str, request: Incoming);
+    fn disconnected(&self, peer: PeerId);
+}
+
+pub(crate) struct Directory {
+    node: String,
+    controller_address: String,
+    actors: DashMap<String, Box<dyn Recipient>>,
+    gateways: DashMap<String, Arc<Gateway>>,
+}
+
+impl Directory {
+    pub(crate) fn new(node: &str, controller_address: &str) -> Arc<Self> {
+        let (node, controller_address) = (node.into(), controller_address.into());
+        Arc::new(Self {
+            node,
+            controller_address,
+            actors: DashMap::new(),
+            gateways: DashMap::new(),
+        })
+    }
+
+    pub(crate) fn add(&self, name: &str, mailbox: impl Recipient) {
+        self.actors.insert(name.into(), Box::new(mailbox));
+    }
+
+    pub(crate) fn add_gateway(&self, unit: &str, gateway: Arc<Gateway>) {
+        self.gateways.insert(unit.into(), gateway);
+    }
+}
+
+impl Host for Directory {
+    fn deliver(&self, actor: &str, message: &str, request: Incoming) {
+        let Self { node, controller_address, .. } = self;
+        let error = match self.actors.get(actor) {
+            Some(mailbox) => return mailbox.deliver(message, request),
+            None if actor == CONTROLLER => ErrorKind::InvalidInput
+                .error(format!("node {node:?} has no controller; connect to {controller_address}")),
+            None => ErrorKind::Unavailable.error(format!("node {node:?} has no actor {actor:?}")),
+        };
+        request.replier.send(Err(&error), Bytes::new());
+    }
+
+    fn disconnected(&self, peer: PeerId) {
+        self.actors.iter().for_each(|mailbox| mailbox.disconnected(peer));
+    }
+
+    fn gateway(&self, unit: &str) -> Option<Arc<Gateway>> {
+        self.gateways.get(unit).map(|gateway| gateway.clone())
+    }
+}

@@ -1,0 +1,163 @@
+//! What writers and readers ask of a unit.
+
+use std::{sync::Arc, time::Instant};
+
+use actix::{AsyncContext, Context, Handler};
+use bytes::Bytes;
+use tensorferry_memory::{Caching, Keepalive, copy, total_bytes};
+use tensorferry_protocol::{
+    ErrorKind, ExtentId, HoldId, Incarnation, Request, Result, codec,
+    limits::INLINE_BYTES,
+    snapshot::{ActorSnapshot, Inspect},
+    unit::{Abandon, ExtentRange, Fetch, Pin, Release, Reserve, Spans, Store},
+};
+use tensorferry_transport::{Access, ChannelOffer, Hold, OpenChannel, message::PeerId};
+
+use super::{PinGuard, Unit};
+use crate::runtime::Call;
+
+/// A request's surroundings.
+pub(crate) struct Exchange<'a> {
+    now: Instant,
+    peer: PeerId,
+    payload_in: &'a Bytes,
+    payload_out: Bytes,
+    context: &'a mut Context<Unit>,
+}
+
+pub(crate) trait Serves<R: Request> {
+    fn serve(&mut self, request: R, exchange: &mut Exchange) -> Result<R::Reply>;
+}
+
+impl<R: Request> Handler<Call<R>> for Unit
+where
+    Unit: Serves<R>,
+{
+    type Result = ();
+
+    fn handle(&mut self, call: Call<R>, context: &mut Context<Self>) {
+        let (request, responder, now) = call.open();
+        let (peer, payload_in) = (responder.peer(), &responder.payload);
+        let mut exchange = Exchange { now, peer, payload_in, payload_out: Bytes::new(), context };
+        let reply = self.serve(request, &mut exchange).map(|reply| codec::encode(&reply));
+        let reply =
+            reply.map_err(|error| error.within(format_args!("unit {:?}", self.identity.name)));
+        let payload = exchange.payload_out;
+        responder.reply_encoded(reply.as_deref(), payload);
+    }
+}
+
+impl Serves<Store> for Unit {
+    fn serve(&mut self, store: Store, exchange: &mut Exchange) -> Result<()> {
+        let payload = exchange.payload_in;
+        check_inline(payload.len())?;
+        let spans =
+            self.create(store.incarnation, store.extent, payload.len() as u64, exchange.now)?;
+        // Nothing else runs on this actor during the copy, so it needs no hold.
+        let hold: Keepalive = Arc::new(());
+        spans.iter().for_each(|span| self.arena.warm(span));
+        let mut targets: Vec<_> = spans.iter().map(|span| self.arena.target(span, &hold)).collect();
+        copy(&[&payload[..]], &mut targets, Caching::Keep);
+        Ok(())
+    }
+}
+
+impl Serves<Fetch> for Unit {
+    fn serve(&mut self, fetch: Fetch, exchange: &mut Exchange) -> Result<()> {
+        let spans = self.store.locate(&fetch.ranges)?;
+        check_inline(total_bytes(&spans))?;
+        let hold: Keepalive = Arc::new(());
+        let mut payload = Vec::with_capacity(total_bytes(&spans));
+        spans.iter().for_each(|span| payload.extend_from_slice(&self.arena.source(span, &hold)));
+        self.metrics.sent(payload.len() as u64);
+        exchange.payload_out = payload.into();
+        Ok(())
+    }
+}
+
+impl Serves<Reserve> for Unit {
+    fn serve(&mut self, reserve: Reserve, exchange: &mut Exchange) -> Result<Spans> {
+        let Reserve { incarnation, hold, extent, bytes } = reserve;
+        self.create(incarnation, extent, bytes, exchange.now)?;
+        let whole = [ExtentRange { extent, range: 0..bytes }];
+        self.hold(hold, &whole, Access::Write, exchange).inspect_err(|_| self.store.free(extent))
+    }
+}
+
+impl Serves<Pin> for Unit {
+    fn serve(&mut self, pin: Pin, exchange: &mut Exchange) -> Result<Spans> {
+        let access = if pin.view { Access::View } else { Access::Read };
+        let spans = self.hold(pin.hold, &pin.ranges, access, exchange)?;
+        self.metrics.sent(total_bytes(&spans) as u64);
+        Ok(spans)
+    }
+}
+
+impl Serves<Release> for Unit {
+    fn serve(&mut self, release: Release, _: &mut Exchange) -> Result<()> {
+        self.gateway.release(release.hold);
+        Ok(())
+    }
+}
+
+impl Serves<Abandon> for Unit {
+    fn serve(&mut self, abandon: Abandon, _: &mut Exchange) -> Result<()> {
+        self.reclaim(|store| store.discard(abandon.parcel));
+        Ok(())
+    }
+}
+
+impl Serves<OpenChannel> for Unit {
+    fn serve(&mut self, request: OpenChannel, exchange: &mut Exchange) -> Result<ChannelOffer> {
+        self.gateway.open(request, exchange.peer)
+    }
+}
+
+impl Serves<Inspect> for Unit {
+    fn serve(&mut self, _: Inspect, _: &mut Exchange) -> Result<ActorSnapshot> {
+        Ok(ActorSnapshot { memory: Some(self.store.snapshot()), ..self.metrics.snapshot() })
+    }
+}
+
+impl Unit {
+    fn create(
+        &mut self,
+        meant_for: Incarnation,
+        extent: ExtentId,
+        bytes: u64,
+        now: Instant,
+    ) -> Result<Spans> {
+        if meant_for != self.identity.incarnation {
+            return Err(ErrorKind::Stale.error("it has restarted"));
+        } else if self.stopping {
+            return Err(ErrorKind::Unavailable.error("it is stopping"));
+        }
+        let spans = self.store.create(extent, bytes, now);
+        self.refused =
+            spans.is_err() || (self.refused && self.store.free_bytes() < self.arena.bytes() / 2);
+        self.warmer.stay_ahead_of(self.store.high_water());
+        spans.inspect(|_| self.metrics.received(bytes))
+    }
+
+    fn hold(
+        &mut self,
+        id: HoldId,
+        ranges: &[ExtentRange],
+        access: Access,
+        exchange: &Exchange,
+    ) -> Result<Spans> {
+        let (pinned, spans) = self.store.pin(ranges)?;
+        let pin = Box::new(PinGuard(Some(pinned), exchange.context.address()));
+        self.gateway.grant(id, Hold { access, spans: spans.clone(), pin })?;
+        Ok(spans)
+    }
+}
+
+fn check_inline(bytes: usize) -> Result<()> {
+    if bytes > INLINE_BYTES {
+        return Err(
+            ErrorKind::LimitExceeded.error(format!("{bytes} bytes cannot ride in a message"))
+        );
+    }
+    Ok(())
+}

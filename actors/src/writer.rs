@@ -1,0 +1,47 @@
+//! The writer: it sends a batch's bytes to units, then commits them at the controller.
+
+mod placement;
+mod plan;
+mod put;
+mod send;
+
+use std::{collections::HashMap, rc::Rc, sync::Arc};
+
+use actix::{Actor, Addr, Context, Handler};
+pub use put::Put;
+use tensorferry_transport::message::PeerId;
+
+use crate::{
+    client::{Agent, ClientActor, Inner, Job, Operation},
+    runtime::Metrics,
+};
+
+pub struct Writer {
+    pub(crate) agent: Rc<Agent>,
+    /// The partition that each `bench` is using, to clear if it goes away.
+    pub(crate) trials: HashMap<PeerId, (String, tokio::task::JoinHandle<()>)>,
+}
+
+impl Writer {
+    pub(crate) fn new(agent: Rc<Agent>) -> Self {
+        Self { agent, trials: HashMap::new() }
+    }
+}
+
+impl Actor for Writer {
+    type Context = Context<Self>;
+}
+
+impl ClientActor for Writer {
+    fn within(client: &Inner) -> &(Addr<Self>, Arc<Metrics>) {
+        &client.writer
+    }
+}
+
+impl<O: Operation<Actor = Self>> Handler<Job<O>> for Writer {
+    type Result = ();
+
+    fn handle(&mut self, job: Job<O>, _: &mut Context<Self>) {
+        job.spawn(self.agent.clone());
+    }
+}

@@ -1,0 +1,185 @@
+//! Lays a batch out in a parcel, and cuts that into extents. It copies nothing.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+use tensorferry_memory::Pieces;
+use tensorferry_protocol::{layout::ColumnLayout, unit::GRANULE_BYTES};
+
+use super::placement::{Placer, Share};
+use crate::data::Batch;
+
+/// Columns start on a multiple of this, so that a view of one is aligned for any dtype.
+const ALIGNMENT: u64 = 16;
+
+pub(super) struct Plan {
+    pub columns: Vec<ColumnLayout>,
+    /// None if the units lack room.
+    pub extents: Option<Vec<PlannedExtent>>,
+    /// What one copy takes in the arenas.
+    pub bytes: u64,
+}
+
+pub(super) struct PlannedExtent {
+    pub bytes: u64,
+    /// Positions among the placer's units.
+    pub copies: SmallVec<[usize; 4]>,
+    pub sources: Vec<Bytes>,
+}
+
+/// The cells that are meant for one unit, column after column.
+#[derive(Default)]
+struct Stretch {
+    bytes: u64,
+    sources: Vec<Bytes>,
+    /// Where it starts in the parcel.
+    start: u64,
+}
+
+pub(super) fn plan(batch: &Batch, mut placer: Placer) -> Plan {
+    let shares = match placer.units.is_empty() {
+        true => vec![Share { rows: batch.rows.count() as u32, home: 0 }],
+        false => placer.share(batch),
+    };
+    let mut stretches = BTreeMap::new();
+    let mut columns = lay_out(batch, &shares, &mut stretches);
+
+    let (mut start, mut bytes) = (0, 0);
+    for stretch in stretches.values_mut() {
+        stretch.start = start;
+        start += stretch.bytes;
+        bytes += stretch.bytes.next_multiple_of(GRANULE_BYTES);
+    }
+    for run in columns.iter_mut().flat_map(|column| &mut column.runs) {
+        run.offset += stretches[&(std::mem::take(&mut run.parcel) as usize)].start;
+    }
+    Plan { columns, extents: cut(stretches, &mut placer), bytes }
+}
+
+/// In the runs that this returns, `parcel` names a stretch, and `offset` is within that.
+fn lay_out(
+    batch: &Batch,
+    shares: &[Share],
+    stretches: &mut BTreeMap<usize, Stretch>,
+) -> Vec<ColumnLayout> {
+    let mut columns = Vec::with_capacity(batch.fields.len());
+    for (field, column) in &batch.fields {
+        if column.size_bytes() > 0 {
+            stretches.values_mut().for_each(Stretch::align);
+        }
+        let mut layout =
+            ColumnLayout { field: field.clone(), runs: Vec::with_capacity(column.runs.len()) };
+        let mut data = Pieces::new(column.pieces.clone());
+        let mut shares = shares.iter();
+        let (mut share_rows, mut home) = (0, 0);
+        for (rows, form) in &column.runs {
+            let mut rows = *rows;
+            while rows > 0 {
+                if share_rows == 0 {
+                    let share = shares.next().expect("the shares cover every row");
+                    (share_rows, home) = (share.rows, share.home);
+                }
+                let count = rows.min(share_rows);
+                let bytes = form.bytes() * u64::from(count);
+                let stretch = stretches.entry(home).or_default();
+                layout.push(count, form, home as u32, stretch.bytes);
+                data.take_into(bytes as usize, &mut stretch.sources);
+                stretch.bytes += bytes;
+                (rows, share_rows) = (rows - count, share_rows - count);
+            }
+        }
+        columns.push(layout);
+    }
+    columns
+}
+
+impl Stretch {
+    fn align(&mut self) {
+        let padding = self.bytes.next_multiple_of(ALIGNMENT) - self.bytes;
+        if padding > 0 {
+            self.sources.push(Bytes::from_static(&[0; ALIGNMENT as usize][..padding as usize]));
+            self.bytes += padding;
+        }
+    }
+}
+
+fn cut(stretches: BTreeMap<usize, Stretch>, placer: &mut Placer) -> Option<Vec<PlannedExtent>> {
+    let mut extents = Vec::with_capacity(stretches.len());
+    for (home, stretch) in stretches {
+        let (mut left, mut sources) = (stretch.bytes, Pieces::new(stretch.sources));
+        while left > 0 {
+            let (bytes, copies) = placer.place(home, left)?;
+            extents.push(PlannedExtent { bytes, copies, sources: sources.take(bytes as usize) });
+            left -= bytes;
+        }
+    }
+    Some(extents)
+}
+
+#[cfg(test)]
+mod tests {
+    use tensorferry_protocol::{DType, Placement};
+
+    use super::{super::placement::Candidate, *};
+    use crate::data::Column;
+
+    const MIB: u64 = 1 << 20;
+
+    /// Units as (node, room in MiB, distance), and the result as (MiB, copies) for each extent.
+    fn extents(
+        policy: Placement,
+        replicas: usize,
+        units: &[(&str, u64, u8)],
+        batch: Batch,
+    ) -> Option<Vec<(u64, Vec<usize>)>> {
+        let rows = batch.rows.count() as u64;
+        let data = Bytes::from(vec![0; (rows * MIB) as usize]);
+        let batch = batch.field("x", Column::dense(DType::U8, &[rows, MIB], data).unwrap());
+        let units = units.iter().map(|&(node, room, distance)| Candidate {
+            node,
+            room_bytes: room * MIB,
+            distance,
+        });
+        let extents =
+            plan(&batch, Placer { policy, replicas, turn: 0, units: units.collect() }).extents?;
+        Some(
+            extents
+                .into_iter()
+                .map(|extent| (extent.bytes / MIB, extent.copies.to_vec()))
+                .collect(),
+        )
+    }
+
+    #[test]
+    fn spread_gives_each_unit_that_is_up_an_equal_run() {
+        let units = [("a", 9, 2), ("b", 0, 2), ("c", 9, 2)];
+        assert_eq!(
+            extents(Placement::Spread, 1, &units, Batch::new(6)),
+            Some(vec![(3, vec![0]), (3, vec![2])])
+        );
+    }
+
+    #[test]
+    fn hash_places_an_id_modulo_the_units() {
+        let found =
+            extents(Placement::Hash, 1, &[("a", 9, 2), ("b", 9, 2)], Batch::with_ids([1, 2, 3, 5]));
+        assert_eq!(found, Some(vec![(1, vec![0]), (3, vec![1])]));
+    }
+
+    #[test]
+    fn local_fills_the_writers_node_before_any_other() {
+        let found = extents(Placement::Local, 1, &[("a", 9, 2), ("b", 4, 0)], Batch::new(6));
+        assert_eq!(found, Some(vec![(4, vec![1]), (2, vec![0])]));
+    }
+
+    #[test]
+    fn copies_go_to_different_nodes_or_nowhere() {
+        let units = [("a", 9, 2), ("a", 9, 2), ("b", 1, 2)];
+        assert_eq!(
+            extents(Placement::Spread, 2, &units, Batch::new(1)),
+            Some(vec![(1, vec![0, 2])])
+        );
+        assert_eq!(extents(Placement::Spread, 2, &units, Batch::new(2)), None);
+    }
+}

@@ -1,0 +1,120 @@
+//! Writes a parcel's extents to their units: all of them, or none.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures::future::{join_all, try_join_all};
+use tensorferry_protocol::{
+    Error, ExtentId, ParcelId, Result, UnitId,
+    cluster::UnitView,
+    unit::{Abandon, Reserve, Store},
+};
+use tensorferry_transport::{Chosen, Grant, message::Deadline};
+
+use super::plan::PlannedExtent;
+use crate::client::{Agent, UnitLink};
+
+/// Extents that units may have. They are dropped with this, unless it is told to keep them.
+pub(super) struct Written {
+    parcel: ParcelId,
+    units: Vec<Rc<UnitLink>>,
+}
+
+impl Written {
+    /// From the moment that a commit may be on its way, only the controller can decide.
+    pub(super) fn leave_to_controller(&mut self) -> Vec<Rc<UnitLink>> {
+        std::mem::take(&mut self.units)
+    }
+
+    /// The commit was refused, so the extents are this writer's again.
+    pub(super) fn take_back(&mut self, units: Vec<Rc<UnitLink>>) {
+        self.units = units;
+    }
+}
+
+impl Drop for Written {
+    fn drop(&mut self) {
+        self.units.iter().for_each(|unit| unit.address.notify(&Abandon { parcel: self.parcel }));
+    }
+}
+
+/// One copy of one extent.
+struct Delivery<'a> {
+    unit: UnitId,
+    link: Rc<UnitLink>,
+    id: ExtentId,
+    extent: &'a PlannedExtent,
+}
+
+/// On failure, also says which unit failed.
+pub(super) async fn send(
+    agent: &Agent,
+    parcel: ParcelId,
+    extents: &[PlannedExtent],
+    units: &[UnitView],
+    deadline: Deadline,
+) -> Result<Written, (UnitId, Error)> {
+    let mut deliveries = Vec::new();
+    for (index, extent) in extents.iter().enumerate() {
+        let id = ExtentId { parcel, index: index as u32 };
+        let copies = extent.copies.iter().map(|&copy| &units[copy]);
+        deliveries.extend(copies.map(|unit| Delivery {
+            unit: unit.id,
+            link: agent.link(&unit.identity),
+            id,
+            extent,
+        }));
+    }
+    let written = Written {
+        parcel,
+        units: deliveries.iter().map(|delivery| delivery.link.clone()).collect(),
+    };
+
+    // No large payload moves until every unit has made room, so a refusal wastes little.
+    let reserved =
+        join_all(deliveries.iter().map(|delivery| delivery.reserve(agent, deadline))).await;
+    let mut transfers = Vec::new();
+    for (delivery, reserved) in deliveries.iter().zip(reserved) {
+        if let Some((chosen, grant)) = reserved.map_err(|error| (delivery.unit, error))? {
+            transfers.push(delivery.transfer(agent, chosen, grant, deadline));
+        }
+    }
+    try_join_all(transfers).await?;
+    Ok(written)
+}
+
+impl Delivery<'_> {
+    /// Makes the extent. A small one is filled by the same message, and needs no transfer.
+    async fn reserve(&self, agent: &Agent, deadline: Deadline) -> Result<Option<(Chosen, Grant)>> {
+        let Self { link, id: extent, extent: PlannedExtent { bytes, sources, .. }, .. } = self;
+        let (incarnation, extent, bytes) = (link.incarnation, *extent, *bytes);
+        if link.is_inline(bytes) {
+            // A copy, since the socket's queue may outlive this call and the caller's buffers.
+            let payload = Bytes::from(sources.concat());
+            link.address.call_with(&Store { incarnation, extent }, payload, deadline).await?;
+            agent.moved(link, None, bytes);
+            return Ok(None);
+        }
+        let chosen = agent.channel(link, deadline).await?;
+        let grant = link
+            .hold(&chosen, |hold| Reserve { incarnation, hold, extent, bytes }, deadline)
+            .await?;
+        Ok(Some((chosen, grant)))
+    }
+
+    async fn transfer(
+        &self,
+        agent: &Agent,
+        chosen: Chosen,
+        grant: Grant,
+        deadline: Deadline,
+    ) -> Result<(), (UnitId, Error)> {
+        let written = self
+            .link
+            .in_time(deadline, chosen.channel.write(grant, self.extent.sources.clone()))
+            .await;
+        self.link.checked(&chosen, written).map_err(|error| (self.unit, error))?;
+        agent.moved(&self.link, Some(&chosen), self.extent.bytes);
+        Ok(())
+    }
+}
