@@ -221,7 +221,12 @@ impl Hosted {
                         writer_link: deployment.client_link(ActorKind::Writer, actor),
                         reader_link: deployment.client_link(ActorKind::Reader, actor),
                     };
-                    hosted.units.push(Unit::launch(identity, actor.prefault, &surroundings)?);
+                    hosted.units.push(Unit::launch(
+                        identity,
+                        actor.prefault,
+                        actor.rdma.clone(),
+                        &surroundings,
+                    )?);
                 }
                 ActorKind::Writer | ActorKind::Reader => {
                     let units = deployment.actors_of(ActorKind::Storage);

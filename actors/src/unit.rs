@@ -9,12 +9,14 @@ use std::{rc::Rc, sync::Arc};
 use actix::{Actor, Addr, Context, Handler, Message};
 use tensorferry_memory::{Arena, Pinned, Store};
 use tensorferry_protocol::{
-    ActorKind, Error, Result,
+    ActorKind, Error, RdmaSettings, Result,
     cluster::{Epoch, UnitIdentity},
     snapshot::Inspect,
     unit::{self, Abandon, Fetch, Pin, Release, Reserve},
 };
-use tensorferry_transport::{Gateway, OpenChannel, Token, Workers, message::Address};
+use tensorferry_transport::{
+    Gateway, OpenChannel, Token, Workers, message::Address, rdma::Negotiate,
+};
 use tokio::sync::{Notify, mpsc};
 
 use self::warmer::Warmer;
@@ -25,6 +27,7 @@ pub(crate) struct Unit {
     store: Store,
     arena: Arc<Arena>,
     gateway: Arc<Gateway>,
+    rdma: RdmaSettings,
     warmer: Warmer,
     metrics: Arc<Metrics>,
     epoch: Option<Epoch>,
@@ -52,6 +55,7 @@ impl Unit {
     pub(crate) fn launch(
         identity: UnitIdentity,
         prefault: bool,
+        rdma: RdmaSettings,
         node: &Surroundings,
     ) -> Result<Addr<Self>> {
         let name = identity.name.clone();
@@ -68,6 +72,7 @@ impl Unit {
                 .map_err(io_error("cannot start a thread"))?,
             arena,
             gateway: gateway.clone(),
+            rdma,
             metrics: metrics.clone(),
             epoch: None,
             refused: false,
@@ -83,6 +88,7 @@ impl Unit {
             .route::<Release>()
             .route::<Abandon>()
             .route::<OpenChannel>()
+            .route::<Negotiate>()
             .route::<Inspect>();
         node.directory.add(&name, mailbox);
         node.directory.add_gateway(&name, gateway);

@@ -11,7 +11,9 @@ use tensorferry_protocol::{
     snapshot::{ActorSnapshot, Inspect},
     unit::{Abandon, ExtentRange, Fetch, Pin, Release, Reserve, Spans, Store},
 };
-use tensorferry_transport::{Access, ChannelOffer, Hold, OpenChannel, message::PeerId};
+use tensorferry_transport::{
+    Access, ChannelOffer, Hold, OpenChannel, message::PeerId, rdma::Negotiate,
+};
 
 use super::{PinGuard, Unit};
 use crate::runtime::Call;
@@ -110,6 +112,16 @@ impl Serves<Abandon> for Unit {
 impl Serves<OpenChannel> for Unit {
     fn serve(&mut self, request: OpenChannel, exchange: &mut Exchange) -> Result<ChannelOffer> {
         self.gateway.open(request, exchange.peer)
+    }
+}
+
+impl Handler<Call<Negotiate>> for Unit {
+    type Result = ();
+
+    fn handle(&mut self, call: Call<Negotiate>, _: &mut Context<Self>) {
+        let (request, responder, _) = call.open();
+        let answer = self.gateway.negotiate(&self.rdma, request, responder.peer());
+        actix::spawn(async move { responder.reply::<Negotiate>(answer.await) });
     }
 }
 

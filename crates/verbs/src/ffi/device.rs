@@ -1,9 +1,9 @@
 //! An open device with one protection domain.
 
-use std::{ffi::CStr, io, ptr::NonNull, sync::Arc};
+use std::{ffi::CStr, io, os::fd::BorrowedFd, ptr::NonNull, sync::Arc};
 
 use ibverbs_sys as sys;
-use tensorferry_memory::fork::Process;
+use tensorferry_memory::fork::{Process, close_in_children};
 
 use super::{check, created};
 use crate::DeviceLimits;
@@ -38,6 +38,9 @@ impl Device {
         // SAFETY: takes no arguments.
         unsafe { sys::ibv_fork_init() };
         let context = open_context(name)?;
+        // A child that kept the descriptor would keep a dead parent's pages pinned.
+        // SAFETY: the context is open, and so is its descriptor.
+        close_in_children(unsafe { BorrowedFd::borrow_raw((*context.as_ptr()).cmd_fd) });
         // SAFETY: the context is open.
         let domain = created(unsafe { sys::ibv_alloc_pd(context.as_ptr()) }).inspect_err(|_| {
             // SAFETY: nothing else refers to the context.
