@@ -20,13 +20,12 @@ pub use agent::Agent;
 pub use links::LinkRules;
 pub(crate) use links::UnitLink;
 pub use operations::{Apply, Ask, Connect, ListRows, Operation};
-pub(crate) use session::{Retry, Sequence, View};
+pub(crate) use session::{Retry, Sequence, Session, View};
 use tensorferry_memory::{Pool, fork::Process};
 use tensorferry_protocol::{ActorKind, Error, ErrorKind, Result, limits, random_id};
 use tensorferry_transport::{Token, message::Deadline};
 use tokio::sync::{Semaphore, oneshot, watch};
 
-use self::session::Session;
 use crate::{
     machine,
     reader::Reader,

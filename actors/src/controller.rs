@@ -8,10 +8,15 @@ use tensorferry_catalog::{Answers, Caller, Catalog, Effect, Settings, Ticket};
 use tensorferry_deployment::Deployment;
 use tensorferry_protocol::{
     ActorKind, Incarnation, Request, Result,
+    checkpoint::{BeginSave, EndSave, Load, ReadCut, StagePart},
     cluster::{AwaitRoom, Epoch, PollOrders, RegisterUnit, ViewCluster},
     controller::{CONTROLLER, Clear, ClearPartition, Commit, Locate, ReserveRows},
     limits,
     listing::{List, ListPartitions, NextPage},
+    progress::{ViewProgress, ViewRows},
+    queue::{
+        Acknowledge, AwaitFields, Claim, GiveBack, ResetTask, Seal, SetRetention, Take, ViewReady,
+    },
     random_id,
     session::{CloseSession, Heartbeat, OpenSession, Stamped},
     snapshot::{Inspect, PlacedActor, Roster, Survey},
@@ -56,6 +61,9 @@ catalog_requests! {
     ViewCluster, AwaitRoom, RegisterUnit, PollOrders,
     Stamped<Commit>, Stamped<ReserveRows>, Stamped<Clear>, Stamped<ClearPartition>,
     Locate, List, NextPage, ListPartitions,
+    Stamped<Take>, Stamped<Claim>, Stamped<Acknowledge>, Stamped<GiveBack>, ViewReady, AwaitFields,
+    Stamped<ResetTask>, Stamped<Seal>, Stamped<SetRetention>, ViewRows, ViewProgress,
+    Stamped<BeginSave>, ReadCut, EndSave, StagePart, Stamped<Load>,
 }
 
 impl Controller {

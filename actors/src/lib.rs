@@ -1,11 +1,13 @@
 //! The four actors, and the two kinds of process that host them: a [`node`], and a user's own
 //! process through a [`client`]. The only user of actix.
 
+pub mod checkpoint;
 pub mod client;
 mod controller;
 pub mod data;
 pub mod machine;
 pub mod node;
+pub mod queue;
 pub mod reader;
 mod runtime;
 mod trials;

@@ -1,5 +1,6 @@
 //! A storage unit: it owns an arena and the extents in it, and knows nothing of rows.
 
+mod files;
 mod orders;
 mod requests;
 mod warmer;
@@ -10,6 +11,7 @@ use actix::{Actor, Addr, Context, Handler, Message};
 use tensorferry_memory::{Arena, Pinned, Store};
 use tensorferry_protocol::{
     ActorKind, Error, RdmaSettings, Result,
+    checkpoint::{LoadExtent, SaveFile},
     cluster::{Epoch, UnitIdentity},
     snapshot::Inspect,
     unit::{self, Abandon, Fetch, Pin, Release, Reserve},
@@ -87,6 +89,8 @@ impl Unit {
             .route::<Pin>()
             .route::<Release>()
             .route::<Abandon>()
+            .route::<SaveFile>()
+            .route::<LoadExtent>()
             .route::<OpenChannel>()
             .route::<Negotiate>()
             .route::<Inspect>();

@@ -8,6 +8,7 @@ mod send;
 use std::{collections::HashMap, rc::Rc, sync::Arc};
 
 use actix::{Actor, Addr, Context, Handler};
+pub(crate) use placement::{Candidate, Placer};
 pub use put::Put;
 use tensorferry_transport::message::PeerId;
 

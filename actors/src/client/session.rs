@@ -180,6 +180,10 @@ impl Session {
         }
     }
 
+    pub(crate) fn is_open(&self) -> bool {
+        self.id.get().is_some()
+    }
+
     pub(crate) fn forget(&self, id: SessionId) {
         if self.id.get() == Some(id) {
             self.id.set(None);

@@ -132,7 +132,7 @@ impl Serves<Inspect> for Unit {
 }
 
 impl Unit {
-    fn create(
+    pub(super) fn create(
         &mut self,
         meant_for: Incarnation,
         extent: ExtentId,

@@ -15,14 +15,14 @@ use crate::data::Batch;
 const BYTES_PER_UNIT: u64 = 1 << 20;
 
 /// A unit, as far as placement cares.
-pub(super) struct Candidate<'a> {
+pub(crate) struct Candidate<'a> {
     pub node: &'a str,
     /// 0 if it takes no data.
     pub room_bytes: u64,
     pub distance: u8,
 }
 
-pub(super) struct Placer<'a> {
+pub(crate) struct Placer<'a> {
     pub policy: Placement,
     pub replicas: usize,
     /// Varies which unit comes first.
@@ -84,7 +84,7 @@ impl Placer<'_> {
 
     /// Finds units on different nodes for as much of `bytes` as they have room for, and takes that
     /// room. None if there are too few.
-    pub(super) fn place(&mut self, home: usize, bytes: u64) -> Option<(u64, SmallVec<[usize; 4]>)> {
+    pub(crate) fn place(&mut self, home: usize, bytes: u64) -> Option<(u64, SmallVec<[usize; 4]>)> {
         let count = self.units.len();
         let mut copies = SmallVec::<[usize; 4]>::new();
         for _ in 0..self.replicas {

@@ -1,9 +1,14 @@
 //! Saving and loading checkpoints. A client leads, the controller gives or takes the
 //! [`Contents`](crate::contents::Contents), and the units move the bytes.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{change, cluster::ClusterView, limits::MIB, request, session::Stamp};
+use crate::{
+    ExtentId, Incarnation, change, cluster::ClusterView, limits::MIB, request, session::Stamp,
+    unit::ExtentRange,
+};
 
 /// Encoded contents travel in parts of this size.
 pub const PART_BYTES: usize = 4 * MIB;
@@ -49,3 +54,39 @@ pub struct Load {
     pub contents_bytes: u64,
 }
 change!(Load, "load" => ());
+
+/// One save's files. A unit makes their paths itself, and only in a folder that is a checkpoint.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Generation {
+    /// Absolute, and the same on every node.
+    pub folder: PathBuf,
+    pub id: u64,
+}
+
+/// Has a unit write one new data file, and sync it. It replies with the file's CRC-32.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SaveFile {
+    pub generation: Generation,
+    pub file: u32,
+    /// For each range, the number of zeros that go before it.
+    pub padding: Vec<u8>,
+    pub ranges: Vec<ExtentRange>,
+}
+request!(SaveFile, "save_file" => u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FileRange {
+    pub file: u32,
+    pub offset: u64,
+    pub bytes: u64,
+}
+
+/// Has a unit make an extent of ranges of data files. It replies with the CRC-32 of each range.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LoadExtent {
+    pub generation: Generation,
+    pub incarnation: Incarnation,
+    pub extent: ExtentId,
+    pub ranges: Vec<FileRange>,
+}
+request!(LoadExtent, "load_extent" => Vec<u32>);

@@ -37,6 +37,8 @@ pub const SAMPLER_STATE_BYTES: Limit = Limit { what: "bytes of a sampler's state
 pub const RETAINING_TASKS: Limit = Limit { what: "tasks that a row waits for", most: 1024 };
 pub const CONTENTS_BYTES: Limit =
     Limit { what: "bytes in a checkpoint's catalog", most: 1024 * MIB };
+pub const CHECKPOINT_METADATA_BYTES: Limit =
+    Limit { what: "bytes of a checkpoint's metadata", most: 16 * MIB };
 pub const MESSAGE_BYTES: Limit = Limit { what: "bytes in a message", most: 256 * MIB };
 pub const CONNECTIONS: Limit = Limit { what: "connections to a node", most: 1 << 16 };
 pub const HOLDS_PER_CLIENT: Limit = Limit { what: "holds by one client on a unit", most: 1 << 16 };

@@ -63,7 +63,7 @@ pub enum Taken {
     Rows {
         /// With keys, tags and the fields of the demand.
         located: Box<Located>,
-        /// The rows' memory waits for this lease, so an early [`Acknowledge`] frees it sooner.
+        /// The rows' memory waits for this lease, so the client should report its end without delay.
         frees: bool,
     },
     /// Only for a take that does not wait.
@@ -140,6 +140,8 @@ request!(AwaitFields, "await_fields" => ());
 pub struct ResetTask {
     pub partition: String,
     pub task: Option<String>,
+    /// Keeps what claims stored, and the number of random draws.
+    pub keep_state: bool,
 }
 change!(ResetTask, "reset_task" => ());
 

@@ -31,14 +31,10 @@ impl Catalog {
 }
 
 impl Decides<ResetTask> for Catalog {
-    fn decide(
-        &mut self,
-        ResetTask { partition, task }: ResetTask,
-        _: Attempt,
-    ) -> Result<Option<()>> {
-        check_partition(&partition)?;
-        task.as_deref().map(check_task).transpose()?;
-        self.apply(Record::TaskReset { partition, task });
+    fn decide(&mut self, reset: ResetTask, _: Attempt) -> Result<Option<()>> {
+        check_partition(&reset.partition)?;
+        reset.task.as_deref().map(check_task).transpose()?;
+        self.apply(Record::TaskReset(reset));
         Ok(Some(()))
     }
 }

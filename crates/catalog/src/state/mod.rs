@@ -84,12 +84,12 @@ impl State {
                 self.take((lease, hold), (&partition, task), rank, choice);
             }
             Record::LeaseEnded { lease, acknowledged } => self.end_lease(lease, acknowledged),
-            Record::TaskReset { partition, task } => {
-                self.leases.forget(&partition, task.as_deref());
-                self.partitions
-                    .change(&partition)
-                    .into_iter()
-                    .for_each(|at| at.reset(task.as_deref()));
+            Record::TaskReset(reset) => {
+                self.leases.forget(&reset.partition, reset.task.as_deref());
+                self.version += 1;
+                if let Some(partition) = self.partitions.change(&reset.partition) {
+                    partition.reset(&reset, self.version);
+                }
             }
             Record::Sealed(partition) => self.partitions.open(&partition).sealed = true,
             Record::RetentionSet { partition, retention } => {

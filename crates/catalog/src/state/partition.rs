@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, hash::BuildHasher, sync::Arc};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use tensorferry_protocol::{
-    RowId, controller::Selection, listing::PartitionSummary, queue::Retention,
+    RowId,
+    controller::Selection,
+    listing::PartitionSummary,
+    queue::{ResetTask, Retention},
 };
 
 use super::{
@@ -100,9 +103,12 @@ impl Partition {
         }
     }
 
-    pub(super) fn reset(&mut self, task: Option<&str>) {
-        let stays = |name: &str| task.is_some_and(|task| task != name);
-        self.tasks.retain(|name, _| stays(name));
+    pub(super) fn reset(&mut self, reset: &ResetTask, version: u64) {
+        let stays = |name: &str| reset.task.as_ref().is_some_and(|task| task != name);
+        for (_, task) in self.tasks.iter_mut().filter(|(name, _)| !stays(name)) {
+            task.restart(version);
+        }
+        self.tasks.retain(|name, _| reset.keep_state || stays(name));
         self.ready_sets.retain(|set| stays(&set.query.task));
     }
 

@@ -6,7 +6,7 @@ use tensorferry_protocol::{
     cluster::UnitIdentity,
     contents::Contents,
     controller::Commit,
-    queue::{Hold, Rank, Retention},
+    queue::{Hold, Rank, ResetTask, Retention},
     session::{Settled, Stamp},
 };
 
@@ -65,10 +65,7 @@ pub enum Record {
         lease: LeaseId,
         acknowledged: bool,
     },
-    TaskReset {
-        partition: String,
-        task: Option<String>,
-    },
+    TaskReset(ResetTask),
     Sealed(String),
     RetentionSet {
         partition: String,

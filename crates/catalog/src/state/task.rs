@@ -30,6 +30,12 @@ impl Task {
         self.forgotten.get(&rank).is_some_and(|batches| batches.contains(batch))
     }
 
+    /// Forgets every row, and keeps the sampler's state.
+    pub(super) fn restart(&mut self, version: u64) {
+        let (state, draws) = (std::mem::take(&mut self.state), self.draws);
+        *self = Self { version, state, draws, ..Self::default() };
+    }
+
     pub(super) fn remember(&mut self, rank: u32, index: u64, batch: RankBatch, rows: &RowTable) {
         while let Some((&(_, oldest), old)) = self.batches.range((rank, 0)..(rank, index)).next()
             && old.holders == 0

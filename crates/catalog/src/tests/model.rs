@@ -168,7 +168,9 @@ impl Trial {
             91..93 => {
                 let task = self.pick(&TASKS);
                 self.reference.reset(&partition, &task);
-                self.rig.change(ResetTask { partition, task: Some(task) }).unwrap();
+                self.rig
+                    .change(ResetTask { partition, task: Some(task), keep_state: self.rng.bool() })
+                    .unwrap();
             }
             93 => {
                 self.reference.partitions.entry(partition.clone()).or_default().sealed = true;

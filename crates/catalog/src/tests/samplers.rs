@@ -104,8 +104,8 @@ fn random_draws_are_uniform_repeat_with_their_seed_and_consume_nothing() {
     assert!((0..10).all(|id| (850..1150).contains(&first.iter().filter(|&&at| at == id).count())));
     assert_ne!(rows(rig.take(draw(1))), first);
     assert_eq!(rows(rig.take(take(10))).len(), 10);
-    for (seed, same) in [(1, true), (2, false)] {
-        rig.change(ResetTask { partition: "p".into(), task: None }).unwrap();
+    for (seed, keep_state, same) in [(1, false, true), (1, true, false), (2, false, false)] {
+        rig.change(ResetTask { partition: "p".into(), task: None, keep_state }).unwrap();
         assert_eq!(rows(rig.take(draw(seed))) == first, same);
     }
 }

@@ -1,0 +1,178 @@
+//! Has the units read a checkpoint into new extents, checks it, and only then swaps the catalog.
+
+use std::{ops::Range, path::PathBuf, time::Duration};
+
+use futures::future::join_all;
+use tensorferry_checkpoint::{Checkpoint, Opened, cut_into_parcels};
+use tensorferry_protocol::{
+    ErrorKind, ExtentId, ParcelId, Placement, Result, UnitId,
+    checkpoint::{Load, LoadExtent, PART_BYTES, StagePart},
+    cluster::{UnitState, UnitView},
+    codec,
+    contents::Contents,
+    layout::{Extent, Parcel},
+    limits::{HEARTBEAT_INTERVAL, MIB},
+    session::{Stamp, Stamped},
+    snapshot::Inspect,
+    unit::Abandon,
+};
+use tensorferry_transport::message::Deadline;
+
+use super::{aside, on_units};
+use crate::{
+    client::{Agent, Operation, Retry},
+    writer::{Candidate, Placer, Writer},
+};
+
+/// Each parcel keeps a sequence open during the load, and every heartbeat lists those.
+const MOST_PARCELS: u64 = 4096;
+
+pub struct LoadCheckpoint {
+    pub folder: PathBuf,
+    /// For each request to the controller.
+    pub timeout: Duration,
+}
+
+/// For each parcel, its extents: their ranges of the stream, and the positions of their units.
+type Places = Vec<Vec<(Range<u64>, Vec<usize>)>>;
+
+impl Operation for LoadCheckpoint {
+    const NAME: &'static str = "load_checkpoint";
+    type Actor = Writer;
+    type Output = Checkpoint;
+
+    async fn run(self, agent: &Agent, deadline: Deadline) -> Result<Checkpoint> {
+        let (Self { folder, timeout }, session) = (self, &agent.session);
+        let soon = || Deadline::traced(timeout, deadline.trace);
+        let (opened, mut contents) = aside(move || Opened::open(&folder)).await?;
+        let load = session.begin(soon()).await?;
+        let (bytes, units) =
+            (opened.stream_bytes(), session.refresh_view(soon()).await?.cluster.units.len());
+        // Enough parcels to spread the rows over all units.
+        let parcel_bytes = (bytes / (4 * units.max(1) as u64))
+            .clamp(MIB as u64, 64 * MIB as u64)
+            .max(bytes / MOST_PARCELS);
+        let (ranges, mut contents) =
+            aside(move || (cut_into_parcels(&mut contents, bytes, parcel_bytes), contents)).await;
+        let (units, places) = find_room(agent, &ranges, soon()).await?;
+
+        // Once these are dropped, the controller has the units discard whatever was not committed.
+        let mut sequences = Vec::with_capacity(places.len());
+        let mut jobs = Vec::new();
+        for extents in places {
+            sequences.push(session.begin(soon()).await?);
+            let Stamp { session, sequence, .. } = sequences[sequences.len() - 1].stamp();
+            let mut parcel =
+                Parcel { id: ParcelId { session, sequence }, extents: Default::default() };
+            for (index, (range, copies)) in (0..).zip(extents) {
+                jobs.extend(copies.iter().map(|&unit| {
+                    let (generation, incarnation) =
+                        (opened.generation().clone(), units[unit].identity.incarnation);
+                    let (extent, ranges) =
+                        (ExtentId { parcel: parcel.id, index }, opened.locate(range.clone()));
+                    (units[unit].id, LoadExtent { generation, incarnation, extent, ranges })
+                }));
+                let copies = copies.iter().map(|&unit| units[unit].id).collect();
+                parcel.extents.push(Extent { bytes: range.end - range.start, copies });
+            }
+            contents.parcels.push(parcel);
+        }
+        let link = |id: UnitId| {
+            agent.link(&units.iter().find(|unit| unit.id == id).expect("it was chosen").identity)
+        };
+        let made: Vec<_> =
+            jobs.iter().map(|(unit, job)| (*unit, Abandon { parcel: job.extent.parcel })).collect();
+        let read = async |unit, job: LoadExtent| {
+            let sums = link(unit).address.call(&job, deadline).await?;
+            Ok(Vec::from_iter(job.ranges.into_iter().zip(sums)))
+        };
+        let outcome = async {
+            opened.verify(on_units(jobs, read).await?.concat())?;
+            swap(agent, load.stamp(), contents, soon).await.map_err(|error| match error.kind() {
+                ErrorKind::Damaged => {
+                    let path = opened.catalog_path().display().to_string();
+                    error.within(&path).about(vec![path])
+                }
+                _ => error,
+            })
+        };
+        let outcome = outcome.await;
+        if outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::OutcomeUnknown) {
+            let _ = on_units(made, async |unit, abandon| {
+                Ok(link(unit).address.call(&abandon, soon()).await)
+            })
+            .await;
+        }
+        outcome.map(|()| opened.summary().clone())
+    }
+}
+
+async fn swap(
+    agent: &Agent,
+    load: Stamp,
+    contents: Contents,
+    soon: impl Fn() -> Deadline,
+) -> Result<()> {
+    let contents = aside(move || codec::encode(&contents)).await;
+    for (offset, part) in (0..).step_by(PART_BYTES).zip(contents.chunks(PART_BYTES)) {
+        agent.session.ask(&StagePart { load, offset, bytes: part.into() }, soon()).await?;
+    }
+    let change = Load { contents_bytes: contents.len() as u64 };
+    agent.session.change(&Stamped { stamp: load, change }, soon()).await
+}
+
+/// Waits a moment if need be, as units may be starting, or freeing what was just cleared.
+async fn find_room(
+    agent: &Agent,
+    parcels: &[Range<u64>],
+    deadline: Deadline,
+) -> Result<(Vec<UnitView>, Places)> {
+    let patience = Deadline::traced(2 * HEARTBEAT_INTERVAL, deadline.trace);
+    let mut retry = Retry::default();
+    loop {
+        let mut cluster = agent.session.refresh_view(deadline).await?.cluster.clone();
+        cluster.units.retain(|unit| unit.state == UnitState::Up);
+        // The view's free bytes may be a second old.
+        let inspect = async |unit: &mut UnitView| {
+            let snapshot = agent.link(&unit.identity).address.call(&Inspect, deadline).await;
+            unit.free_bytes =
+                snapshot.ok().and_then(|at| at.memory).map_or(0, |memory| memory.free_bytes);
+        };
+        join_all(cluster.units.iter_mut().map(inspect)).await;
+        if let Some(places) = place(parcels, &cluster.units, cluster.replicas) {
+            return Ok((cluster.units, places));
+        }
+        if !retry.pause(patience).await {
+            let needed = parcels.last().map_or(0, |last| last.end) * u64::from(cluster.replicas);
+            let free: u64 = cluster.units.iter().map(|unit| unit.free_bytes).sum();
+            return Err(ErrorKind::Full.error(format!(
+                "the checkpoint needs {needed} bytes, and {free} are free; the present rows stay \
+                 until it has loaded, so clear them first, or give the storage units more memory"
+            )));
+        }
+    }
+}
+
+fn place(parcels: &[Range<u64>], units: &[UnitView], replicas: u32) -> Option<Places> {
+    let candidates = units.iter().map(|unit| Candidate {
+        node: &unit.identity.node,
+        room_bytes: unit.free_bytes,
+        distance: 0,
+    });
+    let mut placer = Placer {
+        policy: Placement::Spread,
+        replicas: replicas as usize,
+        turn: 0,
+        units: candidates.collect(),
+    };
+    let extents = |(home, parcel): (usize, &Range<u64>)| {
+        let (mut extents, mut start) = (Vec::new(), parcel.start);
+        while start < parcel.end {
+            let (bytes, copies) = placer.place(home, parcel.end - start)?;
+            extents.push((start..start + bytes, copies.into_vec()));
+            start += bytes;
+        }
+        Some(extents)
+    };
+    parcels.iter().enumerate().map(extents).collect()
+}

@@ -1,0 +1,228 @@
+//! What callers ask of a queue, and receive. The root crate publishes these types.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use tensorferry_protocol::{
+    RowId,
+    listing::TagFilter,
+    queue::{self as wire, Demand, Hold, Rank},
+    sampler::Sampler,
+};
+
+use super::Lease;
+use crate::data::Rows;
+
+fn demand(task: impl Into<String>, fields: impl IntoIterator<Item = impl Into<String>>) -> Demand {
+    Demand {
+        task: task.into(),
+        fields: fields.into_iter().map(Into::into).collect(),
+        ..Demand::default()
+    }
+}
+
+/// Asks for rows that have some fields, and that a task has not had.
+///
+/// Tasks are independent: each gets every row. Among the consumers of one task, one gets it.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Take {
+    take: wire::Take,
+    peer: (u32, u32),
+    at_once: bool,
+}
+
+impl Take {
+    /// `count` rows with all of `fields`, oldest first.
+    pub fn new(
+        task: impl Into<String>,
+        fields: impl IntoIterator<Item = impl Into<String>>,
+        count: usize,
+    ) -> Self {
+        let count = count.try_into().unwrap_or(u32::MAX);
+        let take = wire::Take { demand: demand(task, fields), count, ..wire::Take::default() };
+        Self { take, peer: (0, 1), at_once: false }
+    }
+
+    /// Only rows whose tags meet this condition, and any others given.
+    pub fn filter(mut self, condition: TagFilter) -> Self {
+        self.take.demand.filter.push(condition);
+        self
+    }
+
+    /// Chooses among the ready rows in another way than oldest first.
+    pub fn sampler(mut self, sampler: Sampler) -> Self {
+        self.take.sampler = sampler;
+        self
+    }
+
+    /// Takes of one task with the same data-parallel `rank` and `batch` index get the same rows.
+    pub fn rank(mut self, rank: u32, batch: u64) -> Self {
+        self.take.rank = Some(Rank { rank, batch, peer: 0, peers: 1 });
+        self
+    }
+
+    /// This is number `peer` of the `peers` that read each of its [rank](Self::rank)'s batches. A
+    /// partition that frees consumed rows waits for them all.
+    pub fn peer(self, peer: u32, peers: u32) -> Self {
+        Self { peer: (peer, peers), ..self }
+    }
+
+    /// Holds the rows under a [`Lease`], instead of consuming them at once.
+    pub fn leased(mut self) -> Self {
+        self.take.hold = Hold::UntilAcknowledged;
+        self
+    }
+
+    /// Waits this long for the rows, instead of the client's timeout.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        (self.take.wait, self.at_once) = (Some(timeout), false);
+        self
+    }
+
+    /// Does not wait: if the rows are not there, the take returns none.
+    pub fn at_once(self) -> Self {
+        Self { at_once: true, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn into_request(self, partition: &str, timeout: Duration) -> wire::Take {
+        let Self { mut take, peer: (peer, peers), at_once } = self;
+        take.demand.partition = partition.into();
+        take.rank = take.rank.map(|rank| Rank { peer, peers, ..rank });
+        take.wait = (!at_once).then(|| take.wait.unwrap_or(timeout));
+        take
+    }
+}
+
+/// What a take got.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Taken<D = Bytes> {
+    /// With their keys and tags. Empty only after [`Take::at_once`].
+    pub rows: Rows<D>,
+    /// After [`Take::leased`], unless there are no rows.
+    pub lease: Option<Lease>,
+}
+
+impl<D> From<(Rows<D>, Option<Lease>)> for Taken<D> {
+    fn from((rows, lease): (Rows<D>, Option<Lease>)) -> Self {
+        Self { rows, lease }
+    }
+}
+
+/// Asks which rows a task could take, for a sampler of your own to choose from.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Ready(wire::ViewReady);
+
+impl Ready {
+    /// The rows with all of `fields` that `task` has not had.
+    pub fn new(
+        task: impl Into<String>,
+        fields: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        Self(wire::ViewReady { demand: demand(task, fields), ..wire::ViewReady::default() })
+    }
+
+    /// Only rows whose tags meet this condition, and any others given.
+    pub fn filter(mut self, condition: TagFilter) -> Self {
+        self.0.demand.filter.push(condition);
+        self
+    }
+
+    /// Waits until there are `rows`, another consumer takes some, or no more can come. After
+    /// `timeout` it returns those that there are.
+    pub fn at_least(self, rows: usize, timeout: Duration) -> Self {
+        Self(wire::ViewReady {
+            at_least: rows.try_into().unwrap_or(u32::MAX),
+            wait: timeout,
+            ..self.0
+        })
+    }
+
+    /// Only the oldest `rows`.
+    pub fn limit(self, rows: usize) -> Self {
+        Self(wire::ViewReady { limit: rows.try_into().ok(), ..self.0 })
+    }
+
+    /// Also returns each row's key and tags, and the types and shapes of its cells.
+    pub fn describe(self) -> Self {
+        Self(wire::ViewReady { describe: true, ..self.0 })
+    }
+
+    #[doc(hidden)]
+    pub fn into_request(mut self, partition: &str) -> wire::ViewReady {
+        self.0.demand.partition = partition.into();
+        self.0
+    }
+}
+
+/// The rows that a task could take at one moment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ReadySet {
+    /// Oldest first.
+    pub rows: Rows<()>,
+    /// What the task's last [`Claim`] stored.
+    pub state: Vec<u8>,
+    /// Changes with each take or claim by the task.
+    pub version: u64,
+    /// The partition is sealed, and no other row is on its way to being ready.
+    pub complete: bool,
+}
+
+impl ReadySet {
+    #[doc(hidden)]
+    pub fn from_reply(
+        wire::ReadyRows { located, state, version, complete }: wire::ReadyRows,
+    ) -> Self {
+        Self { rows: Rows::described(located), state, version, complete }
+    }
+}
+
+/// Takes rows that a sampler of your own chose from a [`ReadySet`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Claim(wire::Claim);
+
+impl Claim {
+    /// It fails if the task has taken or claimed anything since [`ReadySet::version`] was `version`.
+    pub fn new(
+        task: impl Into<String>,
+        ids: impl IntoIterator<Item = RowId>,
+        version: u64,
+    ) -> Self {
+        let (task, ids) = (task.into(), ids.into_iter().collect());
+        Self(wire::Claim { task, ids, version, hold: Hold::Nothing, ..wire::Claim::default() })
+    }
+
+    /// Stores the sampler's state in the same step, for its peers and for checkpoints.
+    pub fn state(self, state: impl Into<Vec<u8>>) -> Self {
+        Self(wire::Claim { state: state.into(), ..self.0 })
+    }
+
+    /// Holds the rows under a [`Lease`], instead of consuming them at once.
+    pub fn leased(self) -> Self {
+        Self(wire::Claim { hold: Hold::UntilAcknowledged, ..self.0 })
+    }
+
+    #[doc(hidden)]
+    pub fn into_request(self, partition: &str) -> wire::Claim {
+        wire::Claim { partition: partition.into(), ..self.0 }
+    }
+}
+
+/// A claim that succeeded.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Claimed {
+    /// After [`Claim::leased`].
+    pub lease: Option<Lease>,
+}
+
+impl From<Option<Lease>> for Claimed {
+    fn from(lease: Option<Lease>) -> Self {
+        Self { lease }
+    }
+}

@@ -1,0 +1,100 @@
+//! Writes extents to a checkpoint's data files, and reads them back, off the unit's own thread.
+
+use std::{ops::Range, sync::Arc};
+
+use actix::{AsyncContext, Context, Handler};
+use tensorferry_checkpoint::{DataReader, DataWriter};
+use tensorferry_memory::{Arena, Keepalive, Pieces};
+use tensorferry_protocol::{
+    ErrorKind, Request, Result,
+    checkpoint::{LoadExtent, SaveFile},
+    limits,
+    unit::ExtentRange,
+};
+
+use super::{PinGuard, Unit};
+use crate::{
+    checkpoint::aside,
+    runtime::{Call, Responder},
+};
+
+/// Pinned parts of the arena, handed out front to back.
+struct Held {
+    arena: Arc<Arena>,
+    spans: Pieces<Range<u64>>,
+    pin: Keepalive,
+}
+
+impl Unit {
+    fn held(&mut self, ranges: &[ExtentRange], context: &Context<Self>) -> Result<Held> {
+        let (pinned, spans) = self.store.pin(ranges)?;
+        let pin = Arc::new(PinGuard(Some(pinned), context.address()));
+        Ok(Held { arena: self.arena.clone(), spans: Pieces::new(spans), pin })
+    }
+
+    fn reply_later<R: Request>(
+        &self,
+        responder: Responder,
+        work: impl FnOnce() -> Result<R::Reply> + Send + 'static,
+    ) {
+        let name = self.identity.name.clone();
+        actix::spawn(async move {
+            responder.reply::<R>(
+                aside(work).await.map_err(|error| error.within(format_args!("unit {name:?}"))),
+            );
+        });
+    }
+}
+
+impl Handler<Call<SaveFile>> for Unit {
+    type Result = ();
+
+    fn handle(&mut self, call: Call<SaveFile>, context: &mut Context<Self>) {
+        let (request, responder, _) = call.open();
+        let held = self.held(&request.ranges, context);
+        self.reply_later::<SaveFile>(responder, move || save(&request, held?));
+    }
+}
+
+fn save(request: &SaveFile, mut held: Held) -> Result<u32> {
+    if request.padding.len() != request.ranges.len() {
+        return Err(ErrorKind::InvalidInput.error("each range needs its padding"));
+    }
+    let mut file = DataWriter::create(&request.generation, request.file)?;
+    for (&padding, ExtentRange { range, .. }) in request.padding.iter().zip(&request.ranges) {
+        file.write(&[0; u8::MAX as usize][..padding.into()])?;
+        for span in held.spans.take((range.end - range.start) as usize) {
+            file.write(&held.arena.source(&span, &held.pin))?;
+        }
+    }
+    drop(held);
+    file.finish()
+}
+
+impl Handler<Call<LoadExtent>> for Unit {
+    type Result = ();
+
+    fn handle(&mut self, call: Call<LoadExtent>, context: &mut Context<Self>) {
+        let (request, responder, now) = call.open();
+        let bytes = request.ranges.iter().map(|range| range.bytes).fold(0, u64::saturating_add);
+        let held = (limits::PUT_BYTES.check(bytes as usize))
+            .and_then(|()| self.create(request.incarnation, request.extent, bytes, now))
+            .and_then(|_| {
+                self.held(&[ExtentRange { extent: request.extent, range: 0..bytes }], context)
+            });
+        self.reply_later::<LoadExtent>(responder, move || load(&request, held?));
+    }
+}
+
+fn load(request: &LoadExtent, mut held: Held) -> Result<Vec<u32>> {
+    let mut sums = Vec::with_capacity(request.ranges.len());
+    for range in &request.ranges {
+        let mut file = DataReader::open(&request.generation, range.file, range.offset)?;
+        for span in held.spans.take(range.bytes as usize) {
+            held.arena.warm(&span);
+            file.read(&mut held.arena.target(&span, &held.pin))?;
+        }
+        sums.push(file.finish());
+    }
+    Ok(sums)
+}

@@ -1,0 +1,209 @@
+//! Moves cells from parcels into the stream, and from the stream into new parcels.
+
+use std::{collections::HashMap, ops::Range};
+
+use serde::{Deserialize, Serialize};
+use tensorferry_protocol::{
+    ErrorKind, ExtentId, Result, UnitId,
+    cluster::{ClusterView, UnitState},
+    contents::{Cell, Contents},
+    layout::Parcel,
+    unit::ExtentRange,
+};
+
+/// A cell keeps its offset modulo this, so that a view of it stays aligned for any dtype.
+const ALIGNMENT: u64 = 16;
+/// One request writes one file, so these bound a request's size and time.
+const FILE_RANGES: usize = 1 << 16;
+const FILE_BYTES: u64 = 1 << 30;
+
+/// The next bytes of the stream are the next bytes of this file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Segment {
+    pub file: u32,
+    pub bytes: u64,
+}
+
+pub struct PlannedFile {
+    pub unit: UnitId,
+    /// For each range, the number of zeros that go before it.
+    pub padding: Vec<u8>,
+    pub ranges: Vec<ExtentRange>,
+    pub bytes: u64,
+}
+
+/// Which unit writes what.
+pub struct Layout {
+    /// With no parcels, and each cell's offset a position in the stream.
+    pub(crate) contents: Contents,
+    pub(crate) segments: Vec<Segment>,
+    pub files: Vec<PlannedFile>,
+}
+
+/// Cells that lie back to back in one parcel.
+struct Stretch {
+    parcel: u32,
+    range: Range<u64>,
+    in_stream: u64,
+}
+
+fn stretches(contents: &Contents) -> Vec<Stretch> {
+    let cells = contents.cells().map(|cell| Stretch {
+        parcel: cell.parcel,
+        range: cell.offset..cell.offset + contents.cell_bytes(cell),
+        in_stream: 0,
+    });
+    let mut stretches: Vec<_> = cells.filter(|cell| !cell.range.is_empty()).collect();
+    stretches.sort_unstable_by_key(|stretch| (stretch.parcel, stretch.range.start));
+    stretches.dedup_by(|next, last| {
+        let adjacent = (next.parcel, next.range.start) == (last.parcel, last.range.end);
+        if adjacent {
+            last.range.end = next.range.end;
+        }
+        adjacent
+    });
+    stretches
+}
+
+/// Gives `change` each cell, with its size.
+fn change_cells(contents: &mut Contents, mut change: impl FnMut(&mut Cell, u64)) {
+    let mut partitions = std::mem::take(&mut contents.partitions);
+    for cell in partitions.iter_mut().flat_map(|at| &mut at.rows).flat_map(|row| &mut row.cells) {
+        change(cell, contents.cell_bytes(cell));
+    }
+    contents.partitions = partitions;
+}
+
+/// Chooses among copies, so that the units have about as much to write.
+struct Writers<'a> {
+    view: &'a ClusterView,
+    /// Of the units that are up.
+    bytes: HashMap<UnitId, u64>,
+}
+
+impl Writers<'_> {
+    fn pieces(
+        &mut self,
+        parcel: &Parcel,
+        range: &Range<u64>,
+    ) -> Result<Vec<(UnitId, ExtentRange)>> {
+        let (mut pieces, mut start) = (Vec::with_capacity(1), 0);
+        for (index, extent) in (0..).zip(&parcel.extents) {
+            let (from, to) = (range.start.max(start), range.end.min(start + extent.bytes));
+            if from < to {
+                let unit = self.choose(&extent.copies, to - from)?;
+                let extent = ExtentId { parcel: parcel.id, index };
+                pieces.push((unit, ExtentRange { extent, range: from - start..to - start }));
+            }
+            start += extent.bytes;
+        }
+        Ok(pieces)
+    }
+
+    fn choose(&mut self, copies: &[UnitId], bytes: u64) -> Result<UnitId> {
+        let up = copies.iter().filter_map(|unit| Some((*self.bytes.get(unit)?, *unit)));
+        let Some((before, unit)) = up.min() else {
+            let down = self.view.units.iter().filter(|unit| copies.contains(&unit.id));
+            let names: Vec<_> = down.map(|unit| unit.identity.name.clone()).collect();
+            let message =
+                format!("unit {:?} holds rows to be saved, and is down", names.join(", "));
+            return Err(ErrorKind::Unavailable.error(message).about(names));
+        };
+        self.bytes.insert(unit, before + bytes);
+        Ok(unit)
+    }
+}
+
+impl Layout {
+    pub fn new(mut contents: Contents, view: &ClusterView) -> Result<Self> {
+        let up = view.units.iter().filter(|unit| unit.state == UnitState::Up);
+        let mut writers = Writers { view, bytes: up.map(|unit| (unit.id, 0)).collect() };
+        let parcels = std::mem::take(&mut contents.parcels);
+        let mut stretches = stretches(&contents);
+        let mut order = Vec::with_capacity(stretches.len());
+        for stretch in &mut stretches {
+            order.push((
+                writers.pieces(&parcels[stretch.parcel as usize], &stretch.range)?,
+                stretch,
+            ));
+        }
+        // One unit's stretches follow each other, so that there are few segments.
+        order.sort_by_key(|(pieces, _)| pieces[0].0);
+
+        let mut layout = Self { contents, segments: Vec::new(), files: Vec::new() };
+        let (mut open_files, mut end) = (HashMap::new(), 0_u64);
+        for (pieces, stretch) in order {
+            let mut padding = stretch.range.start.wrapping_sub(end) % ALIGNMENT;
+            stretch.in_stream = end + padding;
+            end = stretch.in_stream + stretch.range.end - stretch.range.start;
+            for (unit, piece) in pieces {
+                layout.append(&mut open_files, unit, std::mem::take(&mut padding), piece);
+            }
+        }
+        change_cells(&mut layout.contents, |cell, bytes| {
+            let after = stretches
+                .partition_point(|at| (at.parcel, at.range.start) <= (cell.parcel, cell.offset));
+            let moved = |at: &Stretch| at.in_stream + cell.offset - at.range.start;
+            (cell.parcel, cell.offset) =
+                (0, if bytes == 0 { 0 } else { moved(&stretches[after - 1]) });
+        });
+        Ok(layout)
+    }
+
+    fn append(
+        &mut self,
+        open: &mut HashMap<UnitId, usize>,
+        unit: UnitId,
+        padding: u64,
+        piece: ExtentRange,
+    ) {
+        let has_room =
+            |file: &PlannedFile| file.ranges.len() < FILE_RANGES && file.bytes < FILE_BYTES;
+        let index = open.get(&unit).copied().filter(|&index| has_room(&self.files[index]));
+        let index = index.unwrap_or_else(|| {
+            open.insert(unit, self.files.len());
+            self.files.push(PlannedFile {
+                unit,
+                padding: Vec::new(),
+                ranges: Vec::new(),
+                bytes: 0,
+            });
+            self.files.len() - 1
+        });
+        let (file, bytes) = (&mut self.files[index], padding + piece.range.end - piece.range.start);
+        file.padding.push(padding as u8);
+        file.ranges.push(piece);
+        file.bytes += bytes;
+        match self.segments.last_mut() {
+            Some(last) if last.file == index as u32 => last.bytes += bytes,
+            _ => self.segments.push(Segment { file: index as u32, bytes }),
+        }
+    }
+}
+
+/// Cuts the stream, between cells, into parcels of about `parcel_bytes`, and points the cells at
+/// them. Returns each parcel's range of the stream.
+pub fn cut_into_parcels(
+    contents: &mut Contents,
+    stream_bytes: u64,
+    parcel_bytes: u64,
+) -> Vec<Range<u64>> {
+    let cells = contents.cells().map(|cell| (cell.offset, contents.cell_bytes(cell)));
+    let mut cells: Vec<_> = cells.filter(|&(_, bytes)| bytes > 0).collect();
+    cells.sort_unstable();
+    let (mut starts, mut last_start, mut end) = (vec![0], 0, 0);
+    for (offset, bytes) in cells {
+        let cut = offset / ALIGNMENT * ALIGNMENT;
+        if cut >= end && cut - last_start >= parcel_bytes {
+            starts.push(cut);
+            last_start = cut;
+        }
+        end = end.max(offset + bytes);
+    }
+    change_cells(contents, |cell, _| {
+        let parcel = starts.partition_point(|&start| start <= cell.offset) - 1;
+        (cell.parcel, cell.offset) = (parcel as u32, cell.offset - starts[parcel]);
+    });
+    let ends = starts.iter().skip(1).copied().chain([stream_bytes]);
+    starts.iter().zip(ends).map(|(&start, end)| start..end).filter(|at| !at.is_empty()).collect()
+}
