@@ -1,1 +1,46 @@
 //! tensorferry moves tensors between the stages of LLM training and serving.
+//!
+//! A *partition* holds *rows*. A row has an id, optionally a key, *tags* and *fields*. One field's
+//! value in one row is a *cell*: a tensor or a blob. A put makes all of its cells and tags visible
+//! together, and a get returns committed bytes or an error.
+//!
+//! [`Client`] is async and works on any executor. [`blocking::Client`] has the same calls.
+//!
+//! ```
+//! use tensorferry::{Batch, Column, DType, LocalCluster, Query, blocking::Client};
+//!
+//! # fn main() -> tensorferry::Result<()> {
+//! let cluster = LocalCluster::start(64 << 20)?;
+//! let client = Client::connect(cluster.address())?;
+//!
+//! let tokens = Column::dense(DType::U8, &[2, 3], &[1u8, 2, 3, 4, 5, 6])?;
+//! client.put_from("train", &Batch::with_keys(["a", "b"]).field("tokens", tokens))?;
+//!
+//! let rows = client.get("train", Query::keys(["b", "a"]))?;
+//! assert_eq!(rows.field("tokens").unwrap().contiguous().unwrap(), [4, 5, 6, 1, 2, 3]);
+//! # Ok(())
+//! # }
+//! ```
+
+#![warn(missing_docs)]
+
+pub mod blocking;
+#[doc(hidden)]
+pub mod cli;
+mod client;
+#[doc(hidden)]
+pub mod inspect;
+mod listing;
+mod local;
+mod options;
+
+pub use bytes::Bytes;
+pub use client::Client;
+pub use listing::{ListOptions, ListedRow};
+pub use local::LocalCluster;
+pub use options::ClientOptions;
+pub use tensorferry_actors::data::{Batch, Cell, Column, Query, Rows};
+pub use tensorferry_protocol::{
+    DType, Error, ErrorKind, Result, RowId, Tag, Tags, Transport,
+    listing::{PartitionSummary, TagFilter},
+};

@@ -7,7 +7,7 @@ use actix::{Context, Handler};
 use bytes::Bytes;
 use futures::future::join_all;
 use tensorferry_protocol::{
-    ActorKind, Request, Result,
+    ActorKind, ErrorKind, Request, Result,
     cluster::UnitState,
     controller::ClearPartition,
     limits,
@@ -15,11 +15,12 @@ use tensorferry_protocol::{
     trial::{EndTrials, GetTrial, OpenLinks, PutTrial, Trial, TrialOutcome},
 };
 use tensorferry_transport::message::Deadline;
-use tensorferry_workload::pattern;
+use tensorferry_workload::{pattern, units};
 
 use crate::{
     client::{Agent, Apply, Inner, Operation},
     data::{Batch, Column, Query, Rows},
+    machine,
     reader::{Get, Reader, allocate},
     runtime::{Call, Directory, Disconnected, Mailbox, Queued},
     writer::{Put, Writer},
@@ -146,7 +147,7 @@ impl Errand for EndTrials {
 impl Errand for PutTrial {
     async fn run(self, agent: &Agent, deadline: Deadline) -> Result<TrialOutcome> {
         let Self(trial) = self;
-        trial.batch.check()?;
+        prepare(agent, &trial)?;
         let partition = trial.partition.clone();
         Apply(ClearPartition { partition: partition.clone() }).run(agent, deadline).await?;
         let mut batch = Batch::with_keys(keys(&trial));
@@ -168,7 +169,7 @@ impl Errand for PutTrial {
 impl Errand for GetTrial {
     async fn run(self, agent: &Agent, deadline: Deadline) -> Result<TrialOutcome> {
         let Self(trial) = self;
-        trial.batch.check()?;
+        prepare(agent, &trial)?;
         let query = Query::keys(keys(&trial)).fields((0..trial.batch.fields).map(field_name));
         let get = Get { locate: query.into_locate(&trial.partition), located: None };
         let (rows, outcome) = timed(agent, &trial, get, deadline).await?;
@@ -176,6 +177,22 @@ impl Errand for GetTrial {
             agent.session.links.workers().run(async move { verify(&trial, &rows).err() });
         Ok(TrialOutcome { mismatch: mismatch.await, ..outcome })
     }
+}
+
+/// Refuses a batch that would make the kernel kill this node.
+fn prepare(agent: &Agent, trial: &Trial) -> Result<()> {
+    trial.batch.check()?;
+    if trial.first {
+        agent.pool.empty();
+        let (needed, available) = (trial.batch.bytes(), machine::available_memory_bytes());
+        if needed > available {
+            let (needed, available) = (units::bytes(needed as f64), units::bytes(available as f64));
+            let name = &agent.metrics.name;
+            return Err(ErrorKind::Full
+                .error(format!("{name} needs {needed}, and its host has {available}")));
+        }
+    }
+    Ok(())
 }
 
 /// Runs an operation as a user's call would be run and counted, and reports the links it used.

@@ -49,6 +49,8 @@ pub struct Trial {
     pub seed: u64,
     /// For every link, whatever the deployment says.
     pub transport: Option<Transport>,
+    /// Whether this is the first pass with this batch, for which memory must be found.
+    pub first: bool,
 }
 
 /// Asks a writer to empty the partition, make the batch, and time its put.

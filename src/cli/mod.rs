@@ -1,0 +1,173 @@
+//! The `tensorferry` command. It is a library function because the Python wheel carries it too.
+
+mod bench;
+mod logging;
+mod node;
+mod own_cluster;
+mod status;
+
+use std::{
+    ffi::OsString,
+    io::{self, Write},
+    process,
+};
+
+use clap::{Args, Parser, Subcommand};
+use tensorferry_deployment::parse_address;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    inspect::Cluster,
+    options::{DEFAULT_ADDRESS, token_from_environment},
+};
+
+/// Moves tensors between the stages of LLM training and serving.
+#[derive(Parser)]
+#[command(name = "tensorferry", version, after_help = ENVIRONMENT)]
+struct CommandLine {
+    /// Print one JSON document on standard output, and all else on standard error
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const ENVIRONMENT: &str = "\
+Environment:
+  TENSORFERRY_ADDRESS    HOST:PORT of the controller's node
+  TENSORFERRY_TOKEN      the cluster's shared secret
+  TENSORFERRY_TRANSPORT  a client's payload transport: auto, zmq, shm or rdma
+  TENSORFERRY_LOG        error, warn, info, debug or trace
+
+Exit status: 0 success, 1 the check or test ran and failed, 2 it could not run.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a whole one-node cluster in the foreground
+    Serve(node::Serve),
+    /// Run one node of a deployment in the foreground
+    Node(node::Node),
+    /// Measure and verify a writer's and a reader's throughput
+    Bench(bench::Bench),
+    /// Show every actor, link and metric once
+    Status(status::Status),
+}
+
+/// How a command that ran came out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Success = 0,
+    Failure = 1,
+    Interrupted = 130,
+}
+
+/// What every command is told.
+pub(crate) struct Context {
+    pub json: bool,
+    /// The program and leading arguments that start this command line again.
+    pub program: Vec<OsString>,
+}
+
+/// Runs the command line, and returns its exit status. `arguments` leaves out the program's name.
+pub fn run(program: Vec<OsString>, arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let line =
+        match CommandLine::try_parse_from(["tensorferry".into()].into_iter().chain(arguments)) {
+            Ok(line) => line,
+            Err(error) => {
+                let _ = error.print();
+                return error.exit_code() as u8;
+            }
+        };
+    let context = Context { json: line.json, program };
+    let outcome = logging::start().and_then(|()| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let outcome = runtime.block_on(dispatch(line.command, &context));
+        // A thread that is still resolving a name must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(outcome) => outcome as u8,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            2
+        }
+    }
+}
+
+async fn dispatch(command: Command, context: &Context) -> anyhow::Result<Outcome> {
+    match command {
+        Command::Serve(serve) => serve.run(context).await,
+        Command::Node(node) => node.run(context).await,
+        Command::Bench(bench) => bench.run(context).await,
+        Command::Status(status) => status.run(context).await,
+    }
+}
+
+impl Context {
+    /// Prints a command's result: the JSON document under `--json`, and otherwise the text.
+    pub(crate) fn print(
+        &self,
+        json: &impl serde::Serialize,
+        text: impl FnOnce() -> String,
+    ) -> anyhow::Result<()> {
+        let output = if self.json { serde_json::to_string_pretty(json)? } else { text() };
+        match writeln!(io::stdout(), "{output}") {
+            // As in `tensorferry status | head`.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            written => Ok(written?),
+        }
+    }
+
+    /// A command that starts this same program.
+    pub(crate) fn command(&self) -> process::Command {
+        let mut command = process::Command::new(&self.program[0]);
+        command.args(&self.program[1..]);
+        command
+    }
+}
+
+/// Names a running cluster.
+#[derive(Args)]
+pub(crate) struct Target {
+    /// The controller's node
+    #[arg(long, env = "TENSORFERRY_ADDRESS", value_name = "HOST:PORT", default_value = DEFAULT_ADDRESS, value_parser = parse_address)]
+    pub address: String,
+}
+
+impl Target {
+    pub(crate) fn cluster(&self) -> Cluster {
+        Cluster::new(&self.address, token_from_environment())
+    }
+}
+
+/// Takes over SIGINT and SIGTERM at once, and returns a future that waits for either.
+pub(crate) fn interruption() -> io::Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+/// A table in the style that every command shares. Control characters in `rows` are shown escaped,
+/// so that a name cannot drive the terminal.
+pub(crate) fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let escape = |text: String| -> String {
+        let shown = |letter: char| {
+            if letter.is_control() { letter.escape_default().to_string() } else { letter.into() }
+        };
+        text.chars().map(shown).collect()
+    };
+    let mut table = comfy_table::Table::new();
+    table.load_preset(comfy_table::presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(escape)));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}

@@ -1,0 +1,119 @@
+//! `serve` and `node`: a node in the foreground.
+
+use std::{io, path::PathBuf};
+
+use clap::Args;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tensorferry_actors::{machine, node};
+use tensorferry_deployment::{Deployment, parse_address, parse_size};
+use tensorferry_protocol::Placement;
+use tensorferry_transport::Token;
+
+use super::{Context, Outcome, interruption};
+use crate::options::DEFAULT_ADDRESS;
+
+#[derive(Args)]
+pub(super) struct Serve {
+    /// Where to listen. Any address but loopback needs TENSORFERRY_TOKEN; port 0 picks a free one
+    #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_ADDRESS, value_parser = parse_address)]
+    listen: String,
+    /// How much the store holds, such as 8GiB. It is committed as it fills [default: half of what is available]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory: Option<u64>,
+    /// Storage units to divide the memory among
+    #[arg(long, default_value_t = 1, value_name = "N")]
+    units: usize,
+    /// How rows are placed on the units: spread, hash or local
+    #[arg(long, default_value_t, value_name = "POLICY")]
+    placement: Placement,
+    /// Commit all the memory at the start, in the background, so that first puts run at full speed
+    #[arg(long)]
+    prefault: bool,
+    /// Listen beyond loopback with no token. Anyone who can connect can read and change every row
+    #[arg(long)]
+    insecure: bool,
+    #[command(flatten)]
+    lifetime: Lifetime,
+}
+
+#[derive(Args)]
+pub(super) struct Node {
+    /// The deployment file
+    file: PathBuf,
+    /// Which of its nodes this is
+    #[arg(long)]
+    name: String,
+    #[command(flatten)]
+    lifetime: Lifetime,
+}
+
+#[derive(Args)]
+struct Lifetime {
+    /// Exit when standard input closes, as it does when the process that piped it dies
+    #[arg(long, hide = true)]
+    exit_with_stdin: bool,
+}
+
+impl Serve {
+    pub(super) async fn run(self, context: &Context) -> anyhow::Result<Outcome> {
+        let memory_bytes = self.memory.unwrap_or_else(|| machine::available_memory_bytes() / 2);
+        let mut deployment = Deployment::single_node(&self.listen, memory_bytes, self.units)?;
+        deployment.cluster.placement = self.placement;
+        deployment.cluster.insecure = self.insecure;
+        deployment.actors.iter_mut().for_each(|actor| actor.prefault = self.prefault);
+        run(deployment, "local", &self.lifetime, context).await
+    }
+}
+
+impl Node {
+    pub(super) async fn run(self, context: &Context) -> anyhow::Result<Outcome> {
+        run(Deployment::load(&self.file)?, &self.name, &self.lifetime, context).await
+    }
+}
+
+async fn run(
+    deployment: Deployment,
+    name: &str,
+    lifetime: &Lifetime,
+    context: &Context,
+) -> anyhow::Result<Outcome> {
+    end_on_panic();
+    // Each client takes a few descriptors, and the usual soft limit is 1024.
+    let hard = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
+    if lifetime.exit_with_stdin {
+        std::thread::spawn(|| {
+            let _ = io::copy(&mut io::stdin(), &mut io::sink());
+            std::process::exit(0);
+        });
+    }
+
+    let interrupted = interruption()?;
+    let actors: Vec<_> = deployment.actors_on(name).map(|actor| actor.name.clone()).collect();
+    let token = Token::new(deployment.token()?.as_deref());
+    let node = node::Node::start(deployment, name, token)?;
+    let address = node.address();
+    context
+        .print(&serde_json::json!({"node": name, "address": address, "actors": actors}), || {
+            format!("node {name} is listening on {address}, with {}", actors.join(", "))
+        })?;
+    tokio::select! {
+        failure = node.failure() => return Err(failure.into()),
+        () = interrupted => tracing::info!("stopping once calls in flight have finished"),
+    }
+    let interrupted_again = interruption()?;
+    tokio::select! {
+        _ = tokio::task::spawn_blocking(|| node.stop()) => Ok(Outcome::Success),
+        () = interrupted_again => Ok(Outcome::Interrupted),
+    }
+}
+
+/// An actor that has panicked is gone, and a node without it would only look alive.
+fn end_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        eprintln!("error: this is a fault in tensorferry; the node stops");
+        std::process::exit(2);
+    }));
+}

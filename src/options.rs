@@ -1,0 +1,114 @@
+//! How a client connects.
+
+use std::{env, time::Duration};
+
+use tensorferry_actors::client::{LinkRules, Settings};
+use tensorferry_deployment::parse_address;
+use tensorferry_protocol::{RdmaSettings, limits};
+use tensorferry_transport::Token;
+
+use crate::{Result, Transport};
+
+pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:7400";
+
+/// Settings for [`Client::connect_with`](crate::Client::connect_with). What is not set here comes
+/// from `TENSORFERRY_ADDRESS`, `TENSORFERRY_TOKEN` and `TENSORFERRY_TRANSPORT`.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ClientOptions {
+    address: Option<String>,
+    token: Option<Token>,
+    transport: Option<Transport>,
+    rdma: RdmaSettings,
+    name: String,
+    pub(crate) timeout: Duration,
+    pub(crate) connect_timeout: Duration,
+}
+
+impl Default for ClientOptions {
+    fn default() -> Self {
+        Self {
+            address: None,
+            token: None,
+            transport: None,
+            rdma: RdmaSettings::default(),
+            name: "client".into(),
+            timeout: limits::CALL_TIME,
+            connect_timeout: Duration::from_secs(10),
+        }
+    }
+}
+
+impl ClientOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The `host:port` of the controller's node. The last resort is `127.0.0.1:7400`.
+    pub fn address(self, address: impl Into<String>) -> Self {
+        Self { address: Some(address.into()), ..self }
+    }
+
+    /// The cluster's shared secret. An empty one means that the cluster has none.
+    pub fn token(self, token: &str) -> Self {
+        Self { token: Some(Token::new(Some(token))), ..self }
+    }
+
+    /// How payload travels to every unit. Unless this is `Auto`, it is used or the call fails.
+    /// Without it, the deployment's links for writers and readers apply.
+    pub fn transport(self, transport: Transport) -> Self {
+        Self { transport: Some(transport), ..self }
+    }
+
+    /// The RDMA device to use, such as `mlx5_0`, in place of the default choice.
+    pub fn rdma_device(mut self, device: impl Into<String>) -> Self {
+        self.rdma.device = Some(device.into());
+        self
+    }
+
+    /// What `tensorferry status` calls this client.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// How long a call may take, with its waits and retries. The default is two minutes.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// How long to wait for a controller that is not up yet. The default is ten seconds.
+    pub fn connect_timeout(self, connect_timeout: Duration) -> Self {
+        Self { connect_timeout, ..self }
+    }
+
+    pub(crate) fn settings(&self) -> Result<Settings> {
+        limits::check_name("the client's name", &self.name)?;
+        let address = self.address.clone().or_else(|| variable("TENSORFERRY_ADDRESS"));
+        let transport = match self.transport {
+            None => transport_from_environment()?,
+            given => given,
+        };
+        Ok(Settings {
+            address: parse_address(address.as_deref().unwrap_or(DEFAULT_ADDRESS))?,
+            token: self.token.clone().unwrap_or_else(token_from_environment),
+            links: LinkRules { transport, rdma: self.rdma.clone(), ..LinkRules::default() },
+            name: self.name.clone(),
+            node: None,
+        })
+    }
+}
+
+pub(crate) fn token_from_environment() -> Token {
+    Token::new(variable("TENSORFERRY_TOKEN").as_deref())
+}
+
+pub(crate) fn transport_from_environment() -> Result<Option<Transport>> {
+    let parsed = variable("TENSORFERRY_TRANSPORT").map(|word| word.parse()).transpose();
+    parsed.map_err(|error: crate::Error| error.within("TENSORFERRY_TRANSPORT"))
+}
+
+fn variable(name: &str) -> Option<String> {
+    let value = env::var_os(name)?.to_string_lossy().into_owned();
+    (!value.trim().is_empty()).then_some(value)
+}
