@@ -29,6 +29,7 @@ macro_rules! forward {
         }
     )*};
 }
+pub(crate) use forward;
 
 impl Client {
     /// Connects to the controller's node at `host:port`.

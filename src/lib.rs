@@ -25,6 +25,7 @@
 #![warn(missing_docs)]
 
 pub mod blocking;
+mod checkpoint;
 #[doc(hidden)]
 pub mod cli;
 mod client;
@@ -33,14 +34,22 @@ pub mod inspect;
 mod listing;
 mod local;
 mod options;
+mod queue;
 
 pub use bytes::Bytes;
 pub use client::Client;
 pub use listing::{ListOptions, ListedRow};
 pub use local::LocalCluster;
 pub use options::ClientOptions;
-pub use tensorferry_actors::data::{Batch, Cell, Column, Query, Rows};
+pub use tensorferry_actors::{
+    checkpoint::Checkpoint,
+    data::{Batch, Cell, Column, Query, Rows},
+    queue::{Claim, Claimed, Lease, Ready, ReadySet, Take, Taken},
+};
 pub use tensorferry_protocol::{
     DType, Error, ErrorKind, Result, RowId, Tag, Tags, Transport,
     listing::{PartitionSummary, TagFilter},
+    progress::RowProgress,
+    queue::Retention,
+    sampler::{Grouping, Length, Sampler},
 };

@@ -85,7 +85,8 @@ impl Operation for TakeAndRead {
 
     async fn run(self, agent: &Agent, deadline: Deadline) -> Result<Self::Output> {
         let Self(take) = self;
-        let patience = take.wait.map(|wait| Deadline::traced(wait, deadline.trace));
+        let (call_time, trace) = (deadline.remaining(), deadline.trace);
+        let patience = take.wait.map(|wait| Deadline::traced(wait, trace));
         loop {
             let attempt = wire::Take { wait: patience.map(Deadline::remaining), ..take.clone() };
             let (located, provisional) = match ask(agent, attempt, deadline).await? {
@@ -100,17 +101,15 @@ impl Operation for TakeAndRead {
                 skip_missing: false,
                 with_tags: true,
             };
-            // The read gets the time of one call, however long the wait was allowed to be.
-            let unused = patience.map_or(Duration::ZERO, Deadline::remaining);
-            let reading =
-                Deadline::traced(deadline.remaining().saturating_sub(unused), deadline.trace);
+            // The read gets the time of one call, however long the wait was.
+            let reading = Deadline::traced(call_time, trace);
             match (Get { locate, located: Some(located) }).run(agent, reading).await {
                 Ok(rows) => return Ok(Some(provisional.hand_over(rows, take.hold))),
                 Err(error) => {
-                    provisional.undo(deadline).await;
+                    provisional.undo(reading).await;
                     // Some rows went between the take and the read, so the others are chosen afresh.
                     let went = [ErrorKind::MissingRow, ErrorKind::MissingField, ErrorKind::Lost];
-                    if !went.contains(&error.kind()) || deadline.has_passed() {
+                    if !went.contains(&error.kind()) || patience.unwrap_or(deadline).has_passed() {
                         return Err(error);
                     }
                 }

@@ -1,6 +1,7 @@
 //! The `tensorferry` command. It is a library function because the Python wheel carries it too.
 
 mod bench;
+mod checkpoint;
 mod logging;
 mod node;
 mod own_cluster;
@@ -49,6 +50,9 @@ enum Command {
     Node(node::Node),
     /// Measure and verify a writer's and a reader's throughput
     Bench(bench::Bench),
+    /// Save the rows to disk, or load them
+    #[command(subcommand)]
+    Checkpoint(checkpoint::Checkpoint),
     /// Show every actor, link and metric once
     Status(status::Status),
 }
@@ -99,6 +103,7 @@ async fn dispatch(command: Command, context: &Context) -> anyhow::Result<Outcome
     match command {
         Command::Serve(serve) => serve.run(context).await,
         Command::Node(node) => node.run(context).await,
+        Command::Checkpoint(checkpoint) => checkpoint.run(context).await,
         Command::Bench(bench) => bench.run(context).await,
         Command::Status(status) => status.run(context).await,
     }
