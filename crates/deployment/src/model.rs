@@ -77,6 +77,8 @@ pub struct Ssh {
     pub port: Option<u16>,
     pub identity_file: Option<PathBuf>,
     pub config_file: Option<PathBuf>,
+    /// A command that is installed on the host, to run in place of a copy of this one.
+    pub program: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

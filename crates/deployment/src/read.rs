@@ -35,7 +35,7 @@ const ACTOR_KEYS: &[&str] =
     &["name", "kind", "node", "labels", "affinity", "count", "memory", "prefault", "rdma"];
 const LINK_KEYS: &[&str] = &["from", "to", "transport", "rdma"];
 const RDMA_KEYS: &[&str] = &["device", "port", "gid_index", "mtu"];
-const SSH_KEYS: &[&str] = &["host", "user", "port", "identity_file", "config_file"];
+const SSH_KEYS: &[&str] = &["host", "user", "port", "identity_file", "config_file", "program"];
 
 pub(crate) fn deployment(table: Table, folder: &Path) -> Result<Deployment> {
     check_format(&table)?;
@@ -206,6 +206,7 @@ fn ssh(parent: &mut Entry, shared: &Ssh, folder: &Path) -> Result<Ssh> {
         port: entry.number("port", 1, u16::MAX)?.or(shared.port),
         identity_file: path(&entry, "identity_file", folder)?.or(shared.identity_file),
         config_file: path(&entry, "config_file", folder)?.or(shared.config_file),
+        program: entry.name("program")?.or(shared.program),
     })
 }
 

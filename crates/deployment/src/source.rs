@@ -49,7 +49,10 @@ impl Format {
             Self::Yaml => (FileFormat::Yaml, "YAML"),
             Self::Json => (FileFormat::Json, "JSON"),
         };
-        let table = config::Format::parse(&format, None, &text).map_err(|error| error.to_string());
+        let parse = |text: &str| config::Format::parse(&format, None, text);
+        // Text pasted from a page may have no-break spaces between its words.
+        let table = parse(&text).or_else(|_| parse(&text.replace('\u{a0}', " ")));
+        let table = table.map_err(|error| error.to_string());
         table.map_err(|error| invalid(format!("not valid {name}: {}", error.trim_end())))
     }
 }

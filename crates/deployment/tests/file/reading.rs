@@ -68,6 +68,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
         windows.clone().into_bytes(),
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         text.replace('\n', "\r").into_bytes(),
+        text.replace(" = ", "\u{a0}= ").into_bytes(),
         [b"# caf\xe9\n", text.as_bytes()].concat(),
         text.replace("\"zmq\"", "\" ZMQ\"").replace("1GiB", "1 GB").into_bytes(),
         text.replace("count = 2", "Count = \"2\"").into_bytes(),

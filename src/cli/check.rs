@@ -1,0 +1,121 @@
+//! `tensorferry check`: validates a deployment file and prints its placement.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::{Value, json};
+use tensorferry_deployment::{Deployment, format_size};
+use tensorferry_protocol::{ActorKind, ErrorKind, Transport};
+
+use super::{Context, Outcome, table};
+use crate::launch::PlacedLink;
+
+#[derive(Args)]
+pub(super) struct Check {
+    /// The deployment file: TOML, YAML or JSON
+    file: PathBuf,
+}
+
+impl Check {
+    pub(super) fn run(self, context: &Context) -> Result<Outcome> {
+        let deployment = match Deployment::load(&self.file) {
+            Ok(deployment) => deployment,
+            Err(error) if error.kind() == ErrorKind::Io => return Err(error.into()),
+            Err(error) => {
+                eprintln!("error: {error}");
+                context.print_json(
+                    &json!({ "format": 1, "valid": false, "error": error.to_string() }),
+                )?;
+                return Ok(Outcome::Failure);
+            }
+        };
+        // The token file may exist only on the nodes' hosts, or be left for `up` to make.
+        let token = deployment.token();
+        let mut advice = deployment.advice(!matches!(token, Ok(None)));
+        advice.extend(token.err().map(|error| error.to_string()));
+        for line in &advice {
+            eprintln!("note: {line}");
+        }
+        let links = asked_links(&deployment);
+        let mut document = placement_json(&deployment, &links);
+        document["valid"] = true.into();
+        document["advice"] = advice.into();
+        context.print(&document, || placement_tables(&deployment, &links))?;
+        Ok(Outcome::Success)
+    }
+}
+
+fn asked_links(deployment: &Deployment) -> Vec<PlacedLink> {
+    let clients = [ActorKind::Writer, ActorKind::Reader].map(|kind| deployment.actors_of(kind));
+    let links = clients.into_iter().flatten().flat_map(|from| {
+        deployment.actors_of(ActorKind::Storage).map(|to| PlacedLink {
+            from: from.name.clone(),
+            to: to.name.clone(),
+            transport: deployment.link(from, to).transport,
+        })
+    });
+    links.collect()
+}
+
+pub(super) fn placement_json(deployment: &Deployment, links: &[PlacedLink]) -> Value {
+    let nodes = deployment.nodes.iter().map(|node| {
+        json!({
+            "name": node.name, "address": node.address, "listen": node.listen, "http": node.http,
+            "labels": node.labels,
+        })
+    });
+    let actors = deployment.actors.iter().map(|actor| {
+        json!({
+            "name": actor.name, "kind": actor.kind, "node": actor.node,
+            "memory_bytes": actor.memory_bytes,
+        })
+    });
+    json!({
+        "format": 1,
+        "name": deployment.cluster.name,
+        "address": deployment.controller_node().address,
+        "placement": deployment.cluster.placement,
+        "replicas": deployment.cluster.replicas,
+        "nodes": nodes.collect::<Value>(),
+        "actors": actors.collect::<Value>(),
+        "links": links,
+    })
+}
+
+pub(super) fn placement_tables(deployment: &Deployment, links: &[PlacedLink]) -> String {
+    let actors = deployment.nodes.iter().flat_map(|node| {
+        deployment.actors_on(&node.name).map(|actor| {
+            let memory = (actor.memory_bytes > 0).then(|| format_size(actor.memory_bytes));
+            let (name, kind) = (actor.name.clone(), actor.kind.to_string());
+            [node.name.clone(), node.address.clone(), name, kind, memory.unwrap_or_default()]
+        })
+    });
+    let cluster = &deployment.cluster;
+    let mut text = format!(
+        "cluster {:?} at {}: placement {}, replicas {}\n\n{}",
+        cluster.name,
+        deployment.controller_node().address,
+        cluster.placement,
+        cluster.replicas,
+        table(["node", "address", "actor", "kind", "memory"], actors)
+    );
+    if !links.is_empty() {
+        text += &format!("\n\n{}", table(["from", "transport", "to"], link_rows(links)));
+    }
+    text
+}
+
+/// One row for each actor and transport, since there is a link for every pair.
+fn link_rows(links: &[PlacedLink]) -> impl Iterator<Item = [String; 3]> {
+    links.chunk_by(|one, other| one.from == other.from).flat_map(|links| {
+        let mut targets = BTreeMap::<_, Vec<_>>::new();
+        for link in links {
+            targets.entry(link.transport).or_default().push(&*link.to);
+        }
+        let row = |(transport, to): (Transport, Vec<&str>)| {
+            [links[0].from.clone(), transport.to_string(), to.join(", ")]
+        };
+        targets.into_iter().map(row)
+    })
+}

@@ -1,0 +1,179 @@
+//! `up` and `down` on this host, which needs no ssh.
+
+use std::{fs, net::TcpListener};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+use tensorferry::{Query, Transport};
+use tokio::net::TcpSocket;
+
+use super::{ODD, Site, assert_says, printed};
+use crate::harness::{
+    self, Process, batch, command, complaint, connect, eventually, expect_exit, reserve_port,
+    sample, tensorferry,
+};
+
+fn address(port: &TcpSocket) -> String {
+    port.local_addr().unwrap().to_string()
+}
+
+/// A controller and a writer on `a`, and a unit on `b`.
+fn two_nodes(ports: &[TcpSocket; 2]) -> Value {
+    json!({
+        "node": [
+            { "name": "a", "address": address(&ports[0]) },
+            { "name": "b", "address": address(&ports[1]) },
+        ],
+        "actor": [
+            { "kind": "controller", "node": "a" },
+            { "kind": "writer", "node": "a" },
+            { "name": "store", "kind": "storage", "node": "b", "memory": "4MiB" },
+        ],
+    })
+}
+
+fn ports() -> [TcpSocket; 2] {
+    [reserve_port(), reserve_port()]
+}
+
+fn signal(id: u32, signal: Signal) {
+    kill_process(Pid::from_raw(id as i32).unwrap(), signal).unwrap();
+}
+
+#[test]
+fn a_second_up_changes_nothing_and_one_after_an_edit_only_adds() {
+    let (ports, third) = (ports(), reserve_port());
+    let mut file = two_nodes(&ports);
+    let site = Site::new(&file);
+    let up = harness::json(&mut site.command(&["up"]));
+    assert_eq!(up["started"], json!(["a", "b"]));
+    assert_eq!(up["links"], json!([{ "from": "writer", "to": "store-0", "transport": "shm" }]));
+    let client = connect(&address(&ports[0]), Transport::Zmq);
+    client.put_from("p", &batch(&["kept"], sample(1000, 1))).unwrap();
+    let nodes = site.nodes();
+    assert_eq!(nodes.len(), 2);
+
+    assert_eq!(harness::json(&mut site.command(&["up"]))["started"], json!([]));
+    let mut resized = site.command(&["up"]);
+    resized.env("TENSORFERRY__ACTOR__STORE__MEMORY", "8MiB");
+    assert_says(&complaint(&mut resized, 2), &[r#"node "b""#, "other settings", "`down`"]);
+    let mut rekeyed = site.command(&["up"]);
+    assert_says(&complaint(rekeyed.env("TENSORFERRY_TOKEN", "new"), 2), &["another token"]);
+    assert_eq!(site.nodes(), nodes);
+
+    file["node"].as_array_mut().unwrap().push(json!({ "name": "c", "address": address(&third) }));
+    let more = json!({ "name": "more", "kind": "storage", "node": "c", "memory": "4MiB" });
+    file["actor"].as_array_mut().unwrap().push(more);
+    site.write(&file);
+    let up = harness::json(&mut site.command(&["up"]));
+    assert_eq!((&up["started"], &up["links"][1]["to"]), (&json!(["c"]), &json!("more-0")));
+    let rows = client.get("p", Query::keys(["kept"])).unwrap();
+    assert_eq!(rows.field("x").unwrap().contiguous().unwrap()[..], sample(1000, 1)[..]);
+
+    expect_exit(&mut site.command(&["down"]), 0);
+    assert_eq!(site.nodes(), [0; 0]);
+    assert_eq!(harness::json(&mut site.command(&["down"]))["nodes"][0]["outcome"], "not_running");
+}
+
+#[test]
+fn a_node_that_fails_to_start_shows_its_log_and_takes_the_others_down() {
+    let ports = ports();
+    let site = Site::new(&two_nodes(&ports));
+    let _squatter = TcpListener::bind(address(&ports[1])).unwrap();
+    let said = complaint(&mut site.command(&["up"]), 1);
+    assert_says(&said, &[r#"node "b" on this host failed to start"#, "cannot listen on"]);
+    assert_eq!(site.nodes(), [0; 0]);
+}
+
+#[test]
+fn up_does_not_mistake_another_cluster_on_its_port_for_its_own() {
+    let (_other, address) =
+        Process::listening(&mut tensorferry(&["serve", "--listen=127.0.0.1:0", "--memory=4MiB"]));
+    let site = Site::new(&json!({
+        "node": [{ "name": "local", "address": address }],
+        "actor": [{ "kind": "controller" }],
+    }));
+    assert_says(&complaint(&mut site.command(&["up"]), 1), &["cannot listen on"]);
+    expect_exit(&mut site.command(&["down"]), 0);
+    expect_exit(&mut tensorferry(&["status", "--address", &address]), 0);
+}
+
+#[test]
+fn a_link_that_cannot_come_up_fails_the_launch_and_says_why() {
+    let ports = ports();
+    let mut file = two_nodes(&ports);
+    file["link"] = json!([{ "transport": "rdma", "rdma": { "device": "absent" } }]);
+    let site = Site::new(&file);
+    let said = complaint(&mut site.command(&["up"]), 1);
+    assert_says(&said, &[r#"writer "writer" on node "a": no link to "store-0""#]);
+    assert_eq!(site.nodes(), [0; 0]);
+}
+
+#[test]
+fn an_interrupted_up_stops_what_it_started_and_only_that() {
+    let ports = ports();
+    let site = Site::new(&two_nodes(&ports));
+    expect_exit(&mut site.command(&["up"]), 0);
+    let a = super::processes_with("cmdline", "\0--name=a\0");
+    let (a, b): (Vec<_>, Vec<_>) = site.nodes().into_iter().partition(|id| a.contains(id));
+    signal(a[0], Signal::STOP);
+    signal(b[0], Signal::KILL);
+    eventually("node b has ended", || (site.nodes() == a).then_some(()));
+
+    let mut up = Process::spawn(&mut site.command(&["up", "--timeout", "1h"]));
+    eventually("node b runs again", || (site.nodes().len() == 2).then_some(()));
+    up.signal(Signal::INT);
+    assert_eq!(up.wait().code(), Some(130));
+    assert_eq!(site.nodes(), a);
+
+    let down = harness::json(&mut site.command(&["down", "--timeout", "200ms"]));
+    assert_eq!(down["nodes"][1], json!({ "name": "a", "outcome": "killed" }));
+    assert_eq!(site.nodes(), [0; 0]);
+}
+
+#[test]
+fn down_spares_a_namesake_deployment_and_a_process_that_took_over_an_id() {
+    let (ours, theirs) = (ports(), ports());
+    let site = Site::new(&two_nodes(&theirs));
+    expect_exit(&mut site.command(&["up"]), 0);
+    let their_nodes = site.nodes();
+    site.write(&two_nodes(&ours));
+    expect_exit(&mut site.command(&["up"]), 0);
+    expect_exit(&mut site.command(&["down"]), 0);
+    assert_eq!(site.nodes(), their_nodes);
+
+    site.write(&two_nodes(&theirs));
+    let mut bystander = Process::spawn(command("cat").arg("-"));
+    for id in their_nodes {
+        let record = fs::read_link(format!("/proc/{id}/cwd")).unwrap().join("process");
+        signal(id, Signal::KILL);
+        let text = fs::read_to_string(&record).unwrap();
+        let text = text.replacen(&id.to_string(), &bystander.child.id().to_string(), 1);
+        fs::write(record, text).unwrap();
+    }
+    assert_says(&complaint(&mut site.command(&["down"]), 0), &["was not running"]);
+    assert_eq!(bystander.child.try_wait().unwrap(), None);
+}
+
+#[test]
+fn an_absent_token_file_is_made_and_odd_names_stay_text() {
+    let port = reserve_port();
+    let site = Site::new(&json!({
+        "cluster": { "name": ODD, "run_dir": ODD, "token_file": format!("{ODD}.token") },
+        "node": [{ "name": ODD, "address": address(&port) }],
+        "actor": [{ "name": ODD, "kind": "controller" }],
+    }));
+    let up = printed(&mut site.command(&["up"]));
+    let exports = up.split_once("Programs connect after:").unwrap().1;
+    let mut shell = command("sh");
+    shell.args(["-c", &format!("{exports}\n\"$0\" status"), harness::BINARY]);
+    expect_exit(shell.current_dir(site.folder.path()), 0);
+    let tokenless = tensorferry(&["status", "--address", &address(&port)]).output().unwrap();
+    assert_says(&String::from_utf8_lossy(&tokenless.stderr), &["token"]);
+
+    assert_says(&printed(&mut site.command(&["logs", &format!("--name={ODD}")])), &[ODD]);
+    let log = harness::json(&mut site.command(&["logs", "--lines", "0"]));
+    assert_eq!(log["nodes"], json!([{ "name": ODD, "log": "" }]));
+    let mut find = command("find");
+    assert_eq!(printed(find.arg(site.folder.path()).args(["-name", "planted"])), "");
+}

@@ -1,0 +1,139 @@
+//! What `render` prints. `make test-kubernetes` gives the manifests to a real control plane.
+
+use std::fs;
+
+use config::{Config, File, FileFormat};
+use serde_json::{Value, json};
+use tensorferry_deployment::{Deployment, Format};
+
+use super::{ODD, Site, assert_says, example, printed};
+use crate::harness::{BINARY, command, complaint, expect_exit};
+
+fn odd_file() -> Value {
+    json!({
+        "cluster": { "name": ODD, "state_dir": ODD, "token_file": format!("{ODD}.token") },
+        "node": [
+            { "name": ODD, "address": "192.0.2.1", "labels": { "rack": "on" } },
+            { "name": "gpu-2", "address": "192.0.2.2" },
+            { "name": "gpu-3", "address": "[2001:db8::3]:7401" },
+        ],
+        "actor": [
+            { "kind": "controller", "labels": { "rack": "on" } },
+            { "name": ODD, "kind": "storage", "node": "gpu-2", "count": 2, "memory": "1GiB" },
+            { "kind": "writer", "node": "gpu-3", "affinity": "soft" },
+        ],
+        "link": [{ "from": "writer", "transport": "rdma" }],
+    })
+}
+
+fn manifests(site: &Site, arguments: &[&str], kind: &str) -> Vec<Value> {
+    let text = printed(site.command(&["render", "--for", "kubernetes"]).args(arguments));
+    let read = |document| {
+        // The config crate would split a top-level key at its dots, but not a nested one.
+        let read = Config::builder().add_source(File::from_str(document, FileFormat::Yaml)).build();
+        read.unwrap().try_deserialize::<Value>().unwrap()
+    };
+    text.split("\n---\n").skip(1).map(read).filter(|object| object["kind"] == kind).collect()
+}
+
+#[test]
+fn each_pod_gets_what_its_actors_and_links_need() {
+    let site = Site::new(&odd_file());
+    let sets = manifests(&site, &[], "StatefulSet");
+    let pod = |index: usize| &sets[index]["spec"]["template"]["spec"];
+    let container = |index| &pod(index)["containers"][0];
+    let affinity = |index, which| {
+        &pod(index)["affinity"]["nodeAffinity"]
+            [format!("{which}DuringSchedulingIgnoredDuringExecution")]
+    };
+    let term = |key, value| json!({ "matchExpressions": [{ "key": key, "operator": "In", "values": [value] }] });
+    let hostname = "kubernetes.io/hostname";
+    assert_eq!(affinity(0, "required")["nodeSelectorTerms"], json!([term("rack", "on")]));
+    assert_eq!(affinity(1, "required")["nodeSelectorTerms"], json!([term(hostname, "gpu-2")]));
+    assert_eq!(affinity(2, "required"), &Value::Null);
+    assert_eq!(affinity(2, "preferred")[0]["preference"], term(hostname, "gpu-3"));
+
+    assert_eq!(container(0)["args"][2], format!("--name={}", ODD.replace('$', "$$")));
+    assert_eq!(container(1)["resources"]["requests"]["memory"], "2176Mi");
+    for (index, rdma) in [false, true, true].into_iter().enumerate() {
+        let added = &container(index)["securityContext"]["capabilities"]["add"];
+        assert_eq!(added[0] == "IPC_LOCK", rdma);
+        assert_eq!(container(index)["resources"]["limits"]["rdma/hca"] == 1, rdma);
+        assert_eq!(sets[index]["spec"]["volumeClaimTemplates"].is_array(), index == 0);
+    }
+}
+
+#[test]
+fn pods_find_each_other_by_their_services() {
+    let site = Site::new(&odd_file());
+    let arguments = ["--namespace", "ml"];
+    let file = &manifests(&site, &arguments, "ConfigMap")[0]["data"]["deployment.json"];
+    let deployment = Deployment::parse(file.as_str().unwrap(), Format::Json).unwrap();
+    for (node, service) in deployment.nodes.iter().zip(manifests(&site, &arguments, "Service")) {
+        let (name, port) = (&service["metadata"]["name"], &service["spec"]["ports"][0]["port"]);
+        assert_eq!(node.address, format!("{}.ml.svc:{port}", name.as_str().unwrap()));
+    }
+    assert_eq!((&*deployment.nodes[0].name, &*deployment.nodes[2].listen), (ODD, "[::]:7401"));
+    assert_eq!(deployment.cluster.token_file, Some("token".into()));
+}
+
+#[test]
+fn the_token_is_in_the_secret_alone_and_stays_the_same() {
+    let mut file = odd_file();
+    file["cluster"]["token_file"].take();
+    let site = Site::new(&file);
+    let secrets = manifests(&site, &[], "Secret");
+    let token = secrets[0]["stringData"]["token"].as_str().unwrap();
+    let again = printed(&mut site.command(&["render", "--for", "kubernetes"]));
+    assert_eq!((token.len(), again.matches(token).count()), (64, 1));
+    assert_eq!(manifests(&site, &["--secret", "mine"], "Secret"), [Value::Null; 0]);
+    let mut unit = site.command(&["render", "--for", "systemd"]);
+    assert!(!printed(unit.env("TENSORFERRY_TOKEN", token)).contains(token));
+}
+
+#[test]
+fn what_kubernetes_cannot_do_is_refused_with_the_reason() {
+    let refusal = |file: &Value| {
+        complaint(&mut Site::new(file).command(&["render", "--for", "kubernetes"]), 2)
+    };
+    let mut file = odd_file();
+    file["actor"][0]["node"] = ODD.into();
+    assert_says(&refusal(&file), &[r#"actor "controller""#, "has no label like"]);
+    let mut file = odd_file();
+    file["node"][2]["address"] = "192.0.2.2:7500".into();
+    file["link"][0]["transport"] = "shm".into();
+    assert_says(&refusal(&file), &["each node is its own host", "shm"]);
+}
+
+#[test]
+#[ignore = "needs systemd-analyze: make test-deploy"]
+fn systemd_accepts_each_unit_and_reads_its_names_as_text() {
+    let site = Site::new(&odd_file());
+    let examples = ["one-node.toml", "two-nodes.toml", "two-nodes-rdma.toml"].map(example);
+    for file in examples.into_iter().chain([site.file()]) {
+        let mut render = command(BINARY);
+        let unit =
+            printed(render.args(["render", "--for=systemd", "--program", BINARY]).arg(&file));
+        let deployment = Deployment::load(&file).unwrap();
+        assert_eq!(unit.contains("LimitMEMLOCK"), deployment.to_json().contains(r#""rdma""#));
+
+        let starts = unit.lines().filter_map(|line| line.split_once("enable --now "));
+        let instances: Vec<_> = starts.map(|(_, word)| word.trim_matches('\'')).collect();
+        assert_eq!(instances.len(), deployment.nodes.len());
+        for (instance, node) in instances.into_iter().zip(&deployment.nodes) {
+            let template = format!("{}@.service", instance.split_once('@').unwrap().0);
+            fs::write(site.folder.path().join(template), &unit).unwrap();
+            let mut verify = command("systemd-analyze");
+            verify.arg("verify").arg(site.folder.path().join(instance));
+            // It exits with 0 after ignoring a line that it cannot read.
+            let said = String::from_utf8(expect_exit(&mut verify, 0).stderr).unwrap();
+            assert!(!said.contains("tensorferry"), "{said}");
+
+            let dump = printed(verify.env("SYSTEMD_LOG_LEVEL", "debug"));
+            let line = dump.lines().find(|line| line.contains("Command Line:")).unwrap();
+            let words = line.split_once("Command Line:").unwrap().1;
+            let last = printed(command("sh").args(["-c", &format!("printf '%s\\n' {words}")]));
+            assert_eq!(last.lines().last().unwrap(), format!("--name={}", node.name));
+        }
+    }
+}
