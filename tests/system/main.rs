@@ -1,4 +1,8 @@
 //! Whole-system tests, on real processes. They are one binary to keep builds quick.
 
+mod access;
+mod arena;
+mod commands;
+mod crashes;
 mod harness;
 mod store;

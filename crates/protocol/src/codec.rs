@@ -59,3 +59,6 @@ fn decode_within<'a, T: Deserialize<'a>, const LIMIT: usize>(
         Err(error) => Err(ErrorKind::Protocol.error(format!("a message does not decode: {error}"))),
     }
 }
+
+#[cfg(test)]
+mod tests;

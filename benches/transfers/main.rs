@@ -1,0 +1,191 @@
+//! Measures transfers against what this machine can do at all. Run it with `make bench`.
+//!
+//! This process is the client, and `tensorferry serve` is another. Each figure is a median, and its
+//! baseline is measured in turn with it, so that both see the same machine.
+
+mod baselines;
+mod footprint;
+mod node;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use tensorferry::{Batch, Column, DType, Query, Transport, blocking::Client};
+use tensorferry_workload::{pattern, units};
+
+use self::{baselines::Peer, node::Node};
+
+const ROUNDS: usize = 9;
+const SMALL_CALLS: usize = 1000;
+
+/// Fields, rows and columns of f32.
+#[derive(Clone, Copy)]
+struct Shape(usize, usize, usize);
+
+const SHAPES: [Shape; 2] = [Shape(9, 1024, 8192), Shape(1, 4000, 4000)];
+
+impl Shape {
+    fn bytes(self) -> usize {
+        self.0 * self.1 * self.2 * 4
+    }
+
+    fn label(self) -> String {
+        format!("{} x {} x {} f32", self.0, self.1, self.2)
+    }
+
+    fn keys(self) -> impl Iterator<Item = String> {
+        (0..self.1).map(|row| format!("row-{row}"))
+    }
+
+    /// Times a put of `data` into an empty partition and a get of it, and checks every byte.
+    fn round_trip(self, client: &Client, data: &mut [u8], seed: u64) -> Result<[Duration; 2]> {
+        client.clear_partition("large")?;
+        pattern::fill(data, seed);
+        let fields = || {
+            data.chunks(data.len() / self.0).enumerate().map(|(at, data)| (format!("f{at}"), data))
+        };
+        let mut batch = Batch::with_keys(self.keys());
+        for (name, data) in fields() {
+            batch = batch
+                .field(name, Column::dense(DType::F32, &[self.1 as u64, self.2 as u64], data)?);
+        }
+        let query = Query::keys(self.keys());
+        let (put, _) = timed(|| client.put_from("large", &batch))?;
+        let (get, rows) = timed(|| client.get("large", query))?;
+        for (name, data) in fields() {
+            ensure!(rows.field(&name).and_then(Column::contiguous) == Some(data), "{name} differs");
+        }
+        Ok([put, get])
+    }
+}
+
+fn main() -> Result<()> {
+    if baselines::serve_if_asked()? {
+        return Ok(());
+    }
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let parts = [
+        ("memory", footprint::memory as fn() -> _),
+        ("large", large),
+        ("small", small),
+        ("idle", footprint::start_and_idle),
+    ];
+    println!("{:<44}{:>12}{:>12}{:>9}  target", "what", "measured", "baseline", "ratio");
+    for (name, part) in parts {
+        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
+            part()?;
+        }
+    }
+    Ok(())
+}
+
+fn large() -> Result<()> {
+    let node = Node::start("1GiB")?;
+    let mut peer = Peer::start()?;
+    for shape in SHAPES {
+        let (mut data, mut scratch) = (vec![1; shape.bytes()], vec![1; shape.bytes()]);
+        for transport in [Transport::Shm, Transport::Zmq] {
+            let client = node.client(transport)?;
+            shape.round_trip(&client, &mut data, 0)?;
+            let mut rounds = Vec::new();
+            for round in 1..=ROUNDS as u64 {
+                let [put, get] = shape.round_trip(&client, &mut data, round)?;
+                let [first, second] = match transport {
+                    Transport::Shm => [1, baselines::cores()]
+                        .map(|threads| baselines::copy(&data, &mut scratch, threads)),
+                    _ => peer.send_and_fetch(&data, &mut scratch)?,
+                };
+                rounds.push([put, get, first, second]);
+            }
+            let [put, get, first, second] =
+                medians(&rounds).map(|time| shape.bytes() as f64 / time.as_secs_f64());
+            let comparisons = match transport {
+                Transport::Shm => vec![
+                    ("put", put, first, 0.8, "a one-thread copy"),
+                    ("get", get, first, 0.8, "a one-thread copy"),
+                    ("put", put, second, 0.8, "a copy on all cores"),
+                    ("get", get, second, 0.8, "a copy on all cores"),
+                ],
+                _ => vec![
+                    ("put", put, first, 0.9, "plain TCP"),
+                    ("get", get, second, 0.9, "plain TCP"),
+                ],
+            };
+            for (call, rate, baseline, least, against) in comparisons {
+                let figures = [
+                    units::bytes_per_second(rate),
+                    units::bytes_per_second(baseline),
+                    format!("{:.2}", rate / baseline),
+                ];
+                report(
+                    &format!("{}, {transport} {call}", shape.label()),
+                    figures,
+                    &format!(">= {least} x {against}"),
+                    rate >= least * baseline,
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+fn small() -> Result<()> {
+    let node = Node::start("256MiB")?;
+    let mut peer = Peer::start()?;
+    let mut data = [0; 2048];
+    for transport in [Transport::Zmq, Transport::Shm] {
+        let client = node.client(transport)?;
+        let mut rounds = Vec::new();
+        for round in 0..ROUNDS {
+            let mut calls = Vec::new();
+            for call in 0..SMALL_CALLS {
+                let key = format!("{transport}-{round}-{call}");
+                pattern::fill(&mut data, call as u64);
+                let batch = Batch::with_keys([&key])
+                    .field("x", Column::dense(DType::F32, &[1, 512], &data)?);
+                let (put, _) = timed(|| client.put_from("small", &batch))?;
+                let (get, rows) = timed(|| client.get("small", Query::keys([key])))?;
+                ensure!(
+                    rows.field("x").and_then(Column::contiguous) == Some(&data),
+                    "a row differs"
+                );
+                calls.push([put, get]);
+            }
+            let trips =
+                (0..SMALL_CALLS).map(|_| Ok([peer.round_trip()?])).collect::<Result<Vec<_>>>()?;
+            let ([put, get], [trip]) = (medians(&calls), medians(&trips));
+            rounds.push([put, get, trip]);
+        }
+        let [put, get, trip] = medians(&rounds).map(|time| time.as_secs_f64());
+        for (call, time) in [("put", put), ("get", get)] {
+            let figures =
+                [units::seconds(time), units::seconds(trip), format!("{:.2}", time / trip)];
+            report(
+                &format!("one 2 KB row, {transport} {call}"),
+                figures,
+                "<= 7 x a TCP round trip",
+                time <= 7.0 * trip,
+            );
+        }
+    }
+    Ok(())
+}
+
+fn timed<T, E>(work: impl FnOnce() -> Result<T, E>) -> Result<(Duration, T), E> {
+    let started = Instant::now();
+    work().map(|output| (started.elapsed(), output))
+}
+
+fn medians<const N: usize>(rounds: &[[Duration; N]]) -> [Duration; N] {
+    std::array::from_fn(|figure| {
+        let mut times: Vec<_> = rounds.iter().map(|round| round[figure]).collect();
+        *times.select_nth_unstable(rounds.len() / 2).1
+    })
+}
+
+fn report(what: &str, [measured, baseline, ratio]: [String; 3], target: &str, met: bool) {
+    println!(
+        "{what:<44}{measured:>12}{baseline:>12}{ratio:>9}  {target}: {}",
+        if met { "met" } else { "MISSED" }
+    );
+}
