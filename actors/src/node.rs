@@ -2,7 +2,7 @@
 
 use std::{
     net::{SocketAddr, ToSocketAddrs},
-    sync::Arc,
+    sync::{Arc, Weak},
     thread::JoinHandle,
     time::{Duration, Instant},
 };
@@ -26,6 +26,7 @@ use tokio::{
 use crate::{
     client::{Client, LinkRules, Settings},
     controller::Controller,
+    load::{Agency, Targets},
     machine,
     runtime::{Directory, io_error, spawn_system},
     unit::{Surroundings, Unit, WindDown},
@@ -39,6 +40,7 @@ const LAST_MESSAGE_TIME: Duration = Duration::from_millis(100);
 /// A running node. Dropping it stops it at once.
 pub struct Node {
     address: String,
+    directory: Weak<Directory>,
     process: Process,
     running: Option<Running>,
 }
@@ -76,19 +78,21 @@ impl Node {
             let (failed, mut failures) = mpsc::channel(1);
             let hosted =
                 Hosted::launch(&deployment, &name_for_thread, socket, token, failed.clone());
-            let _ = started.send(hosted.as_ref().map(drop).map_err(Error::clone));
+            let _ = started
+                .send(hosted.as_ref().map(|hosted| hosted.directory.clone()).map_err(Error::clone));
             let Ok(hosted) = hosted else { return };
             tokio::select! {
                 asked = wind_down_asked => if asked.is_ok() { hosted.wind_down().await },
                 failure = failures.recv() => drop(report.send(failure)),
             }
         })?;
-        start
+        let directory = start
             .recv()
             .unwrap_or_else(|_| Err(ErrorKind::Io.error("it crashed while starting")))
             .map_err(within)?;
         Ok(Self {
             address,
+            directory,
             process: Process::current(),
             running: Some(Running { wind_down, outcome, thread }),
         })
@@ -97,6 +101,13 @@ impl Node {
     /// The `host:port` that others dial.
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    /// Lets a load test's coordinator start workers on this node.
+    pub fn host_load_workers(&self, targets: Targets) {
+        if let Some(directory) = self.directory.upgrade() {
+            Agency::open(&directory, targets);
+        }
     }
 
     /// Waits until the node ends by itself, which only a failure makes it do.
@@ -174,6 +185,7 @@ fn bind(address: SocketAddr) -> std::io::Result<TcpSocket> {
 
 /// The actors of a running node.
 struct Hosted {
+    directory: Weak<Directory>,
     units: Vec<Addr<Unit>>,
     /// Each writer and reader has its own thread and session, as in a user's process.
     clients: Vec<Arc<Client>>,
@@ -206,7 +218,8 @@ impl Hosted {
             failed,
         };
 
-        let mut hosted = Self { units: Vec::new(), clients: Vec::new() };
+        let mut hosted =
+            Self { directory: Arc::downgrade(&directory), units: Vec::new(), clients: Vec::new() };
         for actor in deployment.actors_on(name) {
             match actor.kind {
                 ActorKind::Controller => Controller::launch(deployment, &actor.name, &directory)?,

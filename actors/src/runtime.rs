@@ -6,7 +6,7 @@ mod metrics;
 
 use std::thread::JoinHandle;
 
-pub(crate) use directory::Directory;
+pub(crate) use directory::{Directory, Recipient};
 pub(crate) use mailbox::{Call, Disconnected, Mailbox, Responder};
 pub(crate) use metrics::{Metrics, Queued};
 use tensorferry_protocol::{Error, ErrorKind, Result};

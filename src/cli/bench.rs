@@ -8,13 +8,14 @@ use clap::{Args, value_parser};
 use tensorferry_actors::machine;
 use tensorferry_deployment::parse_address;
 use tensorferry_protocol::{DType, ErrorKind, Transport, trial::TrialBatch};
+use tensorferry_report::Report;
 use tensorferry_workload::{progress, units};
 
 use self::{
     measure::{Case, Driver},
     result::{Findings, Skipped},
 };
-use super::{Context, Outcome, Target, interruption, own_cluster::OwnCluster};
+use super::{Context, Outcome, Target, interruption, outputs::Outputs, own_cluster::OwnCluster};
 use crate::options::transport_from_environment;
 
 #[derive(Args)]
@@ -55,10 +56,13 @@ pub(super) struct Bench {
     /// Storage units in the local cluster
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = value_parser!(u64).range(1..=256))]
     units: u64,
+    #[command(flatten)]
+    outputs: Outputs,
 }
 
 impl Bench {
     pub(super) async fn run(self, context: &Context) -> anyhow::Result<Outcome> {
+        self.outputs.check()?;
         let interrupted = interruption()?;
         // On Ctrl-C, a local cluster is dropped, and a remote writer clears up when its link closes.
         let findings = tokio::select! {
@@ -68,6 +72,7 @@ impl Bench {
         };
         let result = findings.result(self.config());
         context.print(&result, || findings.text())?;
+        self.outputs.write(&result, &Report::of(&result, false)?)?;
         let mut outcome = Outcome::Success;
         for mismatch in findings.mismatches() {
             eprintln!("error: what was read differs from what was put: {mismatch}");

@@ -2,10 +2,15 @@
 
 mod bench;
 mod checkpoint;
+mod history;
+mod load;
 mod logging;
 mod node;
+mod outputs;
 mod own_cluster;
+mod probe;
 mod status;
+mod stress;
 
 use std::{
     ffi::OsString,
@@ -50,6 +55,12 @@ enum Command {
     Node(node::Node),
     /// Measure and verify a writer's and a reader's throughput
     Bench(bench::Bench),
+    /// Hand batches of fixed-size values from a producer to a consumer, and check them
+    Stress(Box<stress::Stress>),
+    /// Put the store or an HTTP service under staged load, from here or from many nodes
+    Load(Box<load::Load>),
+    /// Keep benchmark results over time, and catch regressions
+    History(Box<history::History>),
     /// Save the rows to disk, or load them
     #[command(subcommand)]
     Checkpoint(checkpoint::Checkpoint),
@@ -105,6 +116,9 @@ async fn dispatch(command: Command, context: &Context) -> anyhow::Result<Outcome
         Command::Node(node) => node.run(context).await,
         Command::Checkpoint(checkpoint) => checkpoint.run(context).await,
         Command::Bench(bench) => bench.run(context).await,
+        Command::Stress(stress) => stress.run(context).await,
+        Command::Load(load) => load.run(context).await,
+        Command::History(history) => history.run(context),
         Command::Status(status) => status.run(context).await,
     }
 }

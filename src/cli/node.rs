@@ -78,9 +78,7 @@ async fn run(
     context: &Context,
 ) -> anyhow::Result<Outcome> {
     end_on_panic();
-    // Each client takes a few descriptors, and the usual soft limit is 1024.
-    let hard = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
+    raise_file_limit();
     if lifetime.exit_with_stdin {
         std::thread::spawn(|| {
             let _ = io::copy(&mut io::stdin(), &mut io::sink());
@@ -91,7 +89,9 @@ async fn run(
     let interrupted = interruption()?;
     let actors: Vec<_> = deployment.actors_on(name).map(|actor| actor.name.clone()).collect();
     let token = Token::new(deployment.token()?.as_deref());
+    let load_targets = super::load::targets_on_node(&deployment, name)?;
     let node = node::Node::start(deployment, name, token)?;
+    node.host_load_workers(load_targets);
     let address = node.address();
     context
         .print(&serde_json::json!({"node": name, "address": address, "actors": actors}), || {
@@ -106,6 +106,12 @@ async fn run(
         _ = tokio::task::spawn_blocking(|| node.stop()) => Ok(Outcome::Success),
         () = interrupted_again => Ok(Outcome::Interrupted),
     }
+}
+
+/// Each client takes a few descriptors, and the usual soft limit is 1024.
+pub(super) fn raise_file_limit() {
+    let hard = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
 }
 
 /// An actor that has panicked is gone, and a node without it would only look alive.

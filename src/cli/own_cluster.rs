@@ -2,18 +2,21 @@
 
 use std::{
     io::Write,
+    os::unix::process::CommandExt,
     process::{Child, Stdio},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context as _, bail};
 use serde_json::json;
+use tensorferry_actors::machine;
+use tensorferry_deployment::format_size;
 use tensorferry_protocol::random_id;
 use tensorferry_transport::Token;
 use tokio::net::TcpSocket;
 
 use super::Context;
-use crate::inspect::Cluster;
+use crate::{ClientOptions, inspect::Cluster};
 
 const NODES: [&str; 3] = ["storage", "writing", "reading"];
 const START_TIME: Duration = Duration::from_secs(60);
@@ -75,10 +78,28 @@ impl OwnCluster {
                 .env("TENSORFERRY_TOKEN", &own.token)
                 .stdin(Stdio::piped())
                 .stdout(Stdio::null());
+            // Ctrl-C must reach only the test, which may still need the cluster to finish.
+            command.process_group(0);
             own.children.push(command.spawn().context("cannot start a node")?);
         }
         own.until_up().await?;
         Ok(own)
+    }
+
+    /// With one unit that has room for `bytes` of rows.
+    pub(crate) async fn holding(context: &Context, bytes: u64) -> anyhow::Result<Self> {
+        let (needed, there) = (bytes.saturating_add(64 << 20), machine::available_memory_bytes());
+        if needed > there {
+            let (needed, there) = (format_size(needed), format_size(there));
+            bail!(
+                "a local cluster for this test needs {needed} of memory, and {there} is available"
+            );
+        }
+        Self::start(context, 1, needed).await
+    }
+
+    pub(crate) fn options(&self) -> ClientOptions {
+        ClientOptions::new().address(&self.address).token(&self.token)
     }
 
     pub(crate) fn cluster(&self) -> Cluster {

@@ -5,4 +5,5 @@ mod arena;
 mod commands;
 mod crashes;
 mod harness;
+mod lab;
 mod store;

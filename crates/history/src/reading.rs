@@ -43,9 +43,9 @@ fn read_result(mut document: Value) -> Result<BenchmarkResult, String> {
     members.retain(|_, member| !member.is_null());
     // History does not keep them, so their form is no reason to refuse a result.
     members.remove("links");
-    match members.get("format") {
-        Some(format) if *format == RESULT_FORMAT => {}
-        Some(format) => return Err(format!("\"format\" is {format}, but only 1 can be read")),
+    match members.get_mut("format") {
+        Some(format) if *format == f64::from(RESULT_FORMAT) => *format = RESULT_FORMAT.into(),
+        Some(format) => return Err(format!("\"format\" is {format}, but must be the number 1")),
         None => return Err("it lacks \"format\": 1, so it is not a benchmark result".into()),
     }
     for name in ["benchmark", "created"] {
@@ -57,8 +57,9 @@ fn read_result(mut document: Value) -> Result<BenchmarkResult, String> {
         check_name("a metric's name", name).map_err(|error| error.to_string())?;
         check_metric(metric).map_err(|cause| format!("metric {name:?}: {cause}"))?;
     }
-    let result: BenchmarkResult =
+    let mut result: BenchmarkResult =
         serde_json::from_value(document).map_err(|error| error.to_string())?;
+    result.benchmark = result.benchmark.trim().to_owned();
     check_name("\"benchmark\"", &result.benchmark).map_err(|error| error.to_string())?;
     Ok(result)
 }
@@ -102,6 +103,7 @@ mod tests {
             ("12:00:00Z", "12:00:00+0000"),
             ("T12:00:00Z", " 12:00:00.000000"),
             ("higher", "Higher"),
+            ("1, \"benchmark\": \"b", "1.0, \"benchmark\": \" b "),
             ("5,", "5.0, \"unit\": \"1/s\","),
             ("\"metrics\"", "\"config\": null, \"links\": null, \"note\": 1, \"metrics\""),
         ] {

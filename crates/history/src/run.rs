@@ -42,7 +42,7 @@ impl Run {
             Some("its payload failed verification")
         } else if result.members.get("interrupted") == Some(&Value::Bool(true)) {
             Some("it was interrupted")
-        } else if result.members.get("passed") == Some(&Value::Bool(false)) {
+        } else if !result.passed() {
             Some("it did not pass")
         } else {
             None

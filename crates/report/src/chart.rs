@@ -218,6 +218,7 @@ impl Ranged for Axis {
         };
         match self.scale {
             Scale::Linear(Unit::Bytes) => self.multiples(doubling(1.0)),
+            Scale::Linear(Unit::Count) => self.multiples(round(0..301)),
             Scale::Linear(_) => self.multiples(round(-300..301)),
             Scale::Log(Unit::Bytes) => self.multiples(doubling(2f64.log10())),
             Scale::Log(_) if end - start > 2.5 => self.multiples(doubling(1.0)),

@@ -9,6 +9,8 @@ mod page;
 mod stress;
 mod table;
 
+use std::collections::BTreeSet;
+
 use serde::de::DeserializeOwned;
 use tensorferry_workload::BenchmarkResult;
 
@@ -46,6 +48,14 @@ impl Report {
             _ => bench::report(&member::<Vec<_>>(result, "cases")?),
         };
         report.title = format!("tensorferry {}, {}", result.benchmark, result.created);
+        let transports: BTreeSet<_> = result.links.iter().map(|link| &*link.transport).collect();
+        let remarks = [
+            (!transports.is_empty())
+                .then(|| format!("transport: {}", Vec::from_iter(transports).join(", "))),
+            result.verified.map(|right| format!("verified: {}", if right { "yes" } else { "NO" })),
+        ];
+        let remarks: Vec<_> = remarks.into_iter().flatten().collect();
+        report.parts.extend((!remarks.is_empty()).then(|| Part::Note(remarks.join("; "))));
         let problems: Option<Vec<String>> = member(result, "problems")?;
         report.parts.extend(problems.into_iter().flatten().map(Part::Alert));
         if !result.links.is_empty() {

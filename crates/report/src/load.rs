@@ -14,6 +14,7 @@ use crate::{
 
 const SHOWN: [&str; 10] =
     ["scope", "users", "requests", "failures", "requests/s", "bytes", "p50", "p90", "p99", "max"];
+const USERS: Scale = Scale::Linear(Unit::Count);
 /// How many failed requests a terminal shows.
 const PRINTED_FAILURES: usize = 10;
 
@@ -83,12 +84,11 @@ fn latency_chart(title: &str, x: Scale, points: &[(f64, &Figures)]) -> Chart {
 }
 
 fn over_time(history: &[Second]) -> [Chart; 3] {
-    // The rate over the last sliver of a second is noise.
-    let whole = history.iter().filter(|second| second.second == 0 || second.figures.seconds > 0.5);
+    let whole = history.iter().filter(|second| !second.is_sliver());
     let end = |second: &Second| second.second as f64 + second.figures.seconds;
     let points: Vec<_> = whole.clone().map(|second| (end(second), &second.figures)).collect();
     let (time, number) = (Scale::Linear(Unit::Seconds), Scale::Linear(Unit::Number));
-    let mut users = Chart::new("Users", time, number);
+    let mut users = Chart::new("Users", time, USERS);
     users.line("users", whole.map(|second| (end(second), f64::from(second.users))));
     let mut rate = Chart::new("Requests a second", time, number);
     rate.line("all", points.iter().map(|(x, of)| (*x, of.requests_per_second)));
@@ -104,14 +104,14 @@ fn by_stage(outcome: &Outcome) -> [Chart; 4] {
     let mut points: Vec<_> = stages.clone().map(|of| (f64::from(of.users), &of.figures)).collect();
     points.sort_by(|a, b| a.0.total_cmp(&b.0));
     let number = Scale::Linear(Unit::Number);
-    let mut rate = Chart::new("Requests a second against users", number, number);
+    let mut rate = Chart::new("Requests a second against users", USERS, number);
     rate.line("stages", points.iter().map(|(users, of)| (*users, of.requests_per_second)));
     let stages = stages.map(|of| (format!("stage {}", of.stage), of.figures.latency.as_ref()));
     let operations = outcome.operations.iter().filter(|_| outcome.operations.len() > 1);
     let operations = operations.map(|(which, of)| (which.name().to_owned(), of.latency.as_ref()));
     [
         rate,
-        latency_chart("Latency against users", number, &points),
+        latency_chart("Latency against users", USERS, &points),
         Chart::distributions("Latency by percentile", stages),
         Chart::distributions("Latency of each operation", operations),
     ]

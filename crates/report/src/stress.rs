@@ -30,19 +30,22 @@ pub(crate) fn report(roles: &[RoleFigures], detailed: bool) -> Report {
         Part::Heading("Keys and batches".into()),
         Part::Table(shown.select(&COUNTS)),
         Part::Heading("Rates".into()),
-        Part::Table(shown.select(&RATES)),
+        Part::Table(shown.select(&RATES[..6])),
+        Part::Table(shown.select(&[&RATES[..2], &RATES[6..]].concat())),
         Part::Heading("Latency of a batch".into()),
         Part::Table(shown.select(&LATENCIES)),
     ];
     let combined = roles.iter().map(|role| (role.role.clone(), role.combined.latency.as_ref()));
     parts.push(Part::Chart(Chart::distributions("Latency by percentile", combined)));
-    let (x, y) = (Scale::Linear(Unit::Number), Scale::Linear(Unit::BytesPerSecond));
+    let (x, y) = (Scale::Linear(Unit::Count), Scale::Linear(Unit::BytesPerSecond));
     let mut by_worker = Chart::new("Throughput of each worker, by operation time", x, y);
     for role in roles {
         let rates = role.workers.iter().map(|worker| worker.by_operation_time.bytes_per_second);
         by_worker.line(&role.role, (0..).map(f64::from).zip(rates));
     }
-    parts.push(Part::Chart(by_worker));
+    if roles.iter().any(|role| role.workers.len() > 1) {
+        parts.push(Part::Chart(by_worker));
+    }
     let errors = errors(roles, detailed);
     if !errors.rows.is_empty() {
         parts.extend([Part::Heading("Errors".into()), Part::Table(errors)]);

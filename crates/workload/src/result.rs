@@ -97,6 +97,16 @@ impl BenchmarkResult {
         self
     }
 
+    /// Says what kept the test from passing, if anything. History takes no baseline from such a run.
+    pub fn problems(self, problems: Vec<String>, interrupted: bool) -> Self {
+        let result = self.member("passed", problems.is_empty());
+        result.member("interrupted", interrupted).member("problems", problems)
+    }
+
+    pub fn passed(&self) -> bool {
+        self.members.get("passed") != Some(&Value::Bool(false))
+    }
+
     /// The document that `--json` prints.
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).expect("every key is a string")

@@ -61,6 +61,13 @@ pub struct Second {
     pub figures: Figures,
 }
 
+impl Second {
+    /// Whether this is the last moment of a longer test, too short for its rate to mean anything.
+    pub fn is_sliver(&self) -> bool {
+        self.second > 0 && self.figures.seconds < 0.5
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LostWorker {
     pub worker: u32,

@@ -3,7 +3,7 @@
 use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use tensorferry_protocol::Transport;
+use tensorferry_protocol::{ErrorKind, Result, Transport, limits};
 
 use super::Schedule;
 
@@ -17,6 +17,30 @@ pub struct Plan {
     pub timeout: Duration,
     /// How many of the earliest failures are listed. All are counted.
     pub listed_failures: usize,
+}
+
+impl Plan {
+    pub fn check(&self) -> Result<()> {
+        limits::LISTED_FAILURES.check(self.listed_failures)?;
+        limits::LOAD_SECONDS.check(self.timeout.as_secs() as usize)?;
+        let fault = match &self.target {
+            _ if self.timeout.is_zero() => "--timeout must be more than 0",
+            TargetPlan::Store(store) if store.sizes.is_empty() => "--size needs a size",
+            TargetPlan::Store(store) if store.mix.iter().all(|&(_, weight)| weight == 0) => {
+                "--mix needs a weight above 0"
+            }
+            _ => return Ok(()),
+        };
+        Err(ErrorKind::InvalidInput.error(fault))
+    }
+
+    /// What the users of one of `workers` hold, each with a value of the largest size.
+    pub fn value_bytes(&self, workers: u32) -> u64 {
+        let TargetPlan::Store(store) = &self.target else { return 0 };
+        let users = self.schedule.stages().map(|(_, stage)| stage.users.div_ceil(workers)).max();
+        let largest = store.sizes.iter().copied().max().unwrap_or(0);
+        largest.saturating_mul(users.unwrap_or(0).into())
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,8 +62,6 @@ pub struct HttpPlan {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StorePlan {
-    pub address: String,
-    pub token: Option<Secret>,
     pub transport: Option<Transport>,
     /// Operations and their weights.
     pub mix: Vec<(Operation, u32)>,
