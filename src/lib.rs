@@ -35,12 +35,14 @@ mod listing;
 mod local;
 mod options;
 mod queue;
+mod registered;
 
 pub use bytes::Bytes;
 pub use client::Client;
 pub use listing::{ListOptions, ListedRow};
 pub use local::LocalCluster;
 pub use options::ClientOptions;
+pub use registered::RegisteredBuffer;
 pub use tensorferry_actors::{
     checkpoint::Checkpoint,
     data::{Batch, Cell, Column, Query, Rows},

@@ -2,6 +2,7 @@
 
 mod bench;
 mod checkpoint;
+mod devices;
 mod history;
 mod load;
 mod logging;
@@ -66,6 +67,8 @@ enum Command {
     Checkpoint(checkpoint::Checkpoint),
     /// Show every actor, link and metric once
     Status(status::Status),
+    /// List this host's RDMA ports, and say which would be used
+    Devices(devices::Devices),
 }
 
 /// How a command that ran came out.
@@ -120,6 +123,7 @@ async fn dispatch(command: Command, context: &Context) -> anyhow::Result<Outcome
         Command::Load(load) => load.run(context).await,
         Command::History(history) => history.run(context),
         Command::Status(status) => status.run(context).await,
+        Command::Devices(devices) => devices.run(context),
     }
 }
 

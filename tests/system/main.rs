@@ -6,4 +6,5 @@ mod commands;
 mod crashes;
 mod harness;
 mod lab;
+mod rdma;
 mod store;

@@ -1,0 +1,78 @@
+//! Buffers that RDMA registers once.
+
+use std::{
+    fmt,
+    ops::{Deref, DerefMut},
+};
+
+use tensorferry_memory::{Lasting, Reuse, Target};
+
+/// A buffer that serves many puts or gets.
+///
+/// Over RDMA, its pages are pinned when a transfer first uses them, and stay so until it is dropped.
+/// Any slice of it then moves with no copy and no further set-up, for every client in this process.
+/// Other transports, and builds without the feature `rdma`, treat it as any other memory.
+///
+/// ```
+/// use tensorferry::{Batch, Column, DType, LocalCluster, Query, RegisteredBuffer, blocking};
+///
+/// # fn main() -> tensorferry::Result<()> {
+/// # let cluster = LocalCluster::start(16 << 20)?;
+/// # let client = blocking::Client::connect(cluster.address())?;
+/// let mut buffer = RegisteredBuffer::new(vec![7u8; 1 << 20]);
+/// let (sent, received) = buffer.split_at_mut(4096);
+/// received.fill(0);
+///
+/// let block = Column::dense(DType::U8, &[1, 4096], &*sent)?;
+/// client.put_from("cache", &Batch::with_keys(["a"]).field("block", block))?;
+/// client.get_into("cache", Query::keys(["a"]).fields(["block"]), &mut [&mut *received])?;
+/// assert_eq!(received[..4096], *sent);
+/// # Ok(())
+/// # }
+/// ```
+///
+/// For an async put, [`Bytes::from_owner`](crate::Bytes::from_owner) takes it without a copy.
+pub struct RegisteredBuffer {
+    memory: Target,
+    _reuse: Reuse,
+}
+
+impl RegisteredBuffer {
+    /// Takes over `buffer`, without copying its bytes.
+    pub fn new(buffer: impl AsMut<[u8]> + Send + 'static) -> Self {
+        let (memory, _) = Target::over(buffer);
+        Self { _reuse: Reuse::new(Lasting::from(&memory)), memory }
+    }
+}
+
+impl Deref for RegisteredBuffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.memory
+    }
+}
+
+impl DerefMut for RegisteredBuffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.memory
+    }
+}
+
+impl AsRef<[u8]> for RegisteredBuffer {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl AsMut<[u8]> for RegisteredBuffer {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self
+    }
+}
+
+impl fmt::Debug for RegisteredBuffer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("RegisteredBuffer").field("len", &self.len()).finish()
+    }
+}
