@@ -54,8 +54,11 @@ struct Follower {
 impl Follower {
     async fn register_and_poll(&mut self) -> Result<std::convert::Infallible> {
         let mut report = self.carry_out(Vec::new(), false).await?;
-        let request =
-            RegisterUnit { identity: self.identity.clone(), free_bytes: report.free_bytes };
+        let request = RegisterUnit {
+            identity: self.identity.clone(),
+            free_bytes: report.free_bytes,
+            followed: self.progress.map(|(registration, _)| registration.epoch),
+        };
         let registration = self.controller.call(&request, Deadline::after(LINK_SILENCE)).await?;
         self.unit.send(Adopt(registration.epoch)).await.map_err(stopped)??;
         tracing::debug!(unit = self.identity.name, "registered with {}", self.controller);
@@ -152,6 +155,7 @@ impl Handler<CarryOut> for Unit {
                 Order::Discard(parcel) => self.store.discard(parcel),
                 Order::FreeRange(extent, range) => self.store.free_range(extent, range),
                 Order::Free(extent) => self.store.free(extent),
+                Order::Retain(inventory) => self.store.retain(&inventory),
             }
         }
         let mut undecided = Vec::new();

@@ -23,6 +23,7 @@ use answers::{
     caches::Caches,
     checkpoints::Checkpoints,
     listing::Listings,
+    restart::Durability,
     room::Line,
     sessions::Presences,
     units::UnitLinks,
@@ -87,8 +88,7 @@ pub struct Catalog {
     checkpoints: Checkpoints,
     /// The time of the call under way.
     now: Option<Instant>,
-    /// Whether an earlier run made some of the state.
-    resumed: bool,
+    durability: Durability,
 }
 
 impl Catalog {
@@ -107,14 +107,15 @@ impl Catalog {
             caches: Caches::default(),
             checkpoints: Checkpoints::default(),
             now: None,
-            resumed: false,
+            durability: Durability::default(),
         }
     }
 
     /// Takes up an earlier run's state: an image, and the records applied after it.
     ///
     /// Its sessions have their usual silence to come back, and its units are down until they
-    /// register again. Orders that it had not delivered are not among the state.
+    /// register again. Orders that it had not delivered are not among the state: see
+    /// [`Self::take_over`]. It keeps its records.
     pub fn resume(
         settings: Settings,
         epoch: Epoch,
@@ -122,15 +123,9 @@ impl Catalog {
         records: impl IntoIterator<Item = Record>,
         now: Instant,
     ) -> Self {
-        let mut state = State::from_image(image);
-        for record in records {
-            state.apply(record);
-            state.units.orders.clear();
-            while state.partitions.pop_changed().is_some() {}
-        }
-        state.units.orders.clear();
-        let mut catalog =
-            Self { state, now: Some(now), resumed: true, ..Self::new(settings, epoch) };
+        let state = State::replay(image, records);
+        let mut catalog = Self { state, now: Some(now), ..Self::new(settings, epoch) };
+        catalog.keep_records();
         for session in catalog.state.sessions.keys().copied().collect::<Vec<_>>() {
             catalog.expect_session(session, now);
         }
@@ -198,6 +193,7 @@ impl Catalog {
         if let Some(records) = &mut self.records {
             records.push(codec::encode(&record));
         }
+        self.durability.count(&record);
         self.state.apply(record);
     }
 

@@ -2,6 +2,7 @@
 //! payload and reads no clock.
 
 mod extent;
+mod inventory;
 #[cfg(test)]
 mod tests;
 

@@ -71,6 +71,8 @@ request!(AwaitRoom, "await_room" => ClusterView);
 pub struct RegisterUnit {
     pub identity: UnitIdentity,
     pub free_bytes: u64,
+    /// The latest run of a controller that it has followed. An earlier run answers `Stale`.
+    pub followed: Option<Epoch>,
 }
 request!(RegisterUnit, "register_unit" => Registration);
 
@@ -123,4 +125,17 @@ pub enum Order {
     FreeRange(ExtentId, Range<u64>),
     /// No row uses any of the extent any more.
     Free(ExtentId),
+    /// From a restarted controller, in place of the orders that its predecessor did not deliver.
+    Retain(Box<Inventory>),
+}
+
+/// One page of the extents that a unit should hold.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Inventory {
+    /// The page spans the ids after this one, up to its own last.
+    pub after: Option<ExtentId>,
+    /// In rising order.
+    pub live: Vec<ExtentId>,
+    /// Its span has no end.
+    pub is_last: bool,
 }

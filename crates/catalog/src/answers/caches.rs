@@ -121,8 +121,9 @@ impl Catalog {
     pub(super) fn evict_for_room(&mut self, bytes: u64) {
         let names: Vec<_> = self.caches.by_name.keys().cloned().collect();
         let cached: u64 = names.iter().map(|name| self.state.partitions[name].bytes).sum();
-        if bytes <= cached {
+        if bytes <= cached && !self.durability.withholds_eviction() {
             self.evict(&names, |_, freed| freed < bytes.max(cached / LEAST_EVICTION));
+            self.durability.note_eviction();
         }
     }
 

@@ -9,6 +9,7 @@ mod lifecycle;
 pub mod listing;
 mod locate;
 mod progress;
+pub mod restart;
 pub mod room;
 pub mod sessions;
 mod take;

@@ -5,7 +5,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use foldhash::HashSet;
 use tensorferry_protocol::{
     ErrorKind, Result, UnitId,
     cluster::{
@@ -124,6 +123,7 @@ impl Catalog {
 
     /// Queues what applied records ask of the units, and wakes those with urgent orders.
     pub(crate) fn dispatch_orders(&mut self) {
+        self.durability.withhold(&mut self.state.units.orders);
         let mut urgent = Vec::new();
         let is_held = self.checkpoints.hold_memory();
         let deferred = &mut self.checkpoints.deferred;
@@ -159,7 +159,7 @@ impl Catalog {
         units.into_iter().for_each(|unit| self.answer_poll(unit));
     }
 
-    fn give_up_unit(&mut self, unit: UnitId) {
+    pub(super) fn give_up_unit(&mut self, unit: UnitId) {
         self.apply(Record::UnitLost(unit));
         self.links.view_version += 1;
         if let Some(ticket) = self.links.by_unit.remove(&unit).and_then(|link| link.poll) {
@@ -168,7 +168,8 @@ impl Catalog {
     }
 
     fn register(&mut self, request: RegisterUnit, peer: Peer, now: Instant) -> Result<UnitId> {
-        let RegisterUnit { identity, free_bytes } = request;
+        let RegisterUnit { identity, free_bytes, followed } = request;
+        self.check_succession(followed)?;
         limits::check_name("the unit's name", &identity.name)?;
         let units = &self.state.units;
         let known = units.iter().find(|(_, Unit { identity: other, .. })| {
@@ -206,13 +207,6 @@ impl Catalog {
         self.hear_unit(unit, poll.free_bytes, caller.peer, now);
         let mut over = poll.undecided;
         over.retain(|parcel| self.is_over(parcel.session, parcel.sequence));
-        // The `Keep` of a parcel that an earlier run committed may have gone with that run.
-        let mut kept = Vec::new();
-        if self.resumed && !over.is_empty() {
-            let mut unknown: HashSet<_> = over.iter().copied().collect();
-            kept.extend(self.state.cells.parcels.ids().filter(|parcel| unknown.remove(parcel)));
-            over.retain(|parcel| unknown.contains(parcel));
-        }
 
         let link = self.links.by_unit.entry(unit).or_default();
         let newly_done = poll.done.saturating_sub(link.done).min(link.orders.len() as u64);
@@ -223,10 +217,9 @@ impl Catalog {
             let nothing = Orders { first: link.done, orders: Vec::new() };
             self.waiting.reply(older, Ok(codec::encode(&nothing)));
         }
-        // A parcel that was committed has its `Keep` ahead in the queue. While a backlog drains the
-        // unit lists the same parcels in each poll, so they wait for the last.
+        // A parcel that was committed has its `Keep` or `Retain` ahead in the queue. While a backlog
+        // drains the unit lists the same parcels in each poll, so they wait for the last.
         if link.orders.len() < ORDERS_PER_REPLY {
-            kept.into_iter().for_each(|parcel| link.push(Order::Keep(parcel)));
             over.into_iter().for_each(|parcel| link.push(Order::Discard(parcel)));
         }
         let reply = link.has_urgent_orders().then(|| link.next_orders());

@@ -10,7 +10,9 @@ use tensorferry_protocol::{
     queue::Rank,
 };
 
-use super::{State, cells::Cell, leases::Leases, row::Row, session::Session, units::Unit};
+use super::{
+    State, cells::Cell, leases::Leases, record::Record, row::Row, session::Session, units::Unit,
+};
 
 /// Everything that the records applied so far have made. A journal can keep it in their place.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,6 +22,13 @@ pub struct Image {
     leases: Leases,
     version: u64,
     contents: Contents,
+}
+
+impl Image {
+    /// The image after these further records.
+    pub fn advance(self, records: impl IntoIterator<Item = Record>) -> Self {
+        State::replay(self, records).image()
+    }
 }
 
 /// Numbers the entries of a table in order of first use, leaving out its gaps.
@@ -47,6 +56,18 @@ impl State {
             version: self.version,
             contents: self.contents(),
         }
+    }
+
+    /// Leaves out the orders, which the run that made the records has given.
+    pub fn replay(image: Image, records: impl IntoIterator<Item = Record>) -> Self {
+        let mut state = Self::from_image(image);
+        for record in records {
+            state.apply(record);
+            state.units.orders.clear();
+            while state.partitions.pop_changed().is_some() {}
+        }
+        state.units.orders.clear();
+        state
     }
 
     pub fn from_image(image: Image) -> Self {

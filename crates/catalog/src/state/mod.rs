@@ -5,6 +5,7 @@ mod commit;
 mod groups;
 pub mod image;
 mod interner;
+mod inventory;
 pub mod leases;
 pub mod parcels;
 pub mod partition;
@@ -48,11 +49,7 @@ impl State {
             Record::SessionOpened { session, client } => {
                 self.sessions.insert(session, Session::new(client));
             }
-            Record::SessionClosed(session) => {
-                self.sessions.remove(&session);
-                self.finish_reading(session, u64::MAX);
-                self.give_back_all(session);
-            }
+            Record::SessionClosed(session) => self.close_session(session),
             Record::Settled { session, settled } => {
                 self.sessions.entry(session).and_modify(|session| session.settle(&settled));
                 self.finish_reading(session, settled.below);
@@ -98,6 +95,7 @@ impl State {
                 partition.free_all_consumed(&mut self.cells);
             }
             Record::Loaded(contents) => self.load(contents),
+            Record::RecordsLost => self.skip_lost_records(),
         }
         self.cells.parcels.order_frees(&mut self.units);
     }
@@ -107,6 +105,22 @@ impl State {
         if let Some(partition) = self.partitions.unrecorded(partition) {
             partition.prepare_ready_set(query, in_use, &self.cells, &self.units);
         }
+    }
+
+    fn close_session(&mut self, session: SessionId) {
+        self.sessions.remove(&session);
+        self.finish_reading(session, u64::MAX);
+        self.give_back_all(session);
+    }
+
+    /// Makes sure that no retry repeats a lost change, and that no number is given out again.
+    fn skip_lost_records(&mut self) {
+        const MORE_THAN_WERE_LOST: u64 = 1 << 32;
+        let mut sessions: Vec<_> = self.sessions.keys().copied().collect();
+        sessions.sort_unstable();
+        sessions.into_iter().for_each(|session| self.close_session(session));
+        self.next_row += MORE_THAN_WERE_LOST;
+        self.version += MORE_THAN_WERE_LOST;
     }
 
     fn reserve(&mut self, partition: &str, count: u32) {

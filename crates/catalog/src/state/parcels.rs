@@ -155,8 +155,8 @@ impl Parcels {
         })
     }
 
-    pub fn ids(&self) -> impl Iterator<Item = ParcelId> {
-        self.slots.iter().filter(|parcel| !parcel.extents.is_empty()).map(|parcel| parcel.id)
+    pub fn is_live(&self, slot: u32, index: u32) -> bool {
+        self.extent(slot, index).live_bytes > 0
     }
 
     pub fn as_stored(&self, slot: u32) -> Parcel {

@@ -72,6 +72,8 @@ pub enum Record {
         retention: Retention,
     },
     Loaded(Contents),
+    /// A power cut may have taken records that had been answered for.
+    RecordsLost,
 }
 
 /// What a take or claim got.

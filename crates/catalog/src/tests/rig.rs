@@ -106,7 +106,8 @@ impl Rig {
             writer_link: LinkSettings::default(),
             reader_link: LinkSettings::default(),
         };
-        let ticket = self.send_on(UNIT_PEER, RegisterUnit { identity, free_bytes: CAPACITY });
+        let ticket = self
+            .send_on(UNIT_PEER, RegisterUnit { identity, free_bytes: CAPACITY, followed: None });
         self.reply::<Registration>(ticket).unwrap().map(|registration| registration.unit)
     }
 

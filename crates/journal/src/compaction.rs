@@ -1,0 +1,47 @@
+//! Replaces logs with an image. It works from the files alone, so the controller does not pause.
+
+use std::time::Duration;
+
+use tensorferry_protocol::{Result, cluster::Epoch};
+
+use crate::{
+    Stream, encode_image,
+    folder::{Folder, Part},
+    stream::damaged,
+    syncer::Syncer,
+};
+
+const STOP_CHECK_RECORDS: usize = 4096;
+
+/// Makes the image at `end`, where a log starts, and returns its size.
+pub(crate) fn compact(
+    folder: &Folder,
+    syncer: &Syncer,
+    epoch: Epoch,
+    end: u64,
+) -> Result<Option<u64>> {
+    let is_stopping = || syncer.progress.lock().stopping;
+    let (image, start, logs) = folder.load(end)?;
+    let stream = Stream::check(&logs, start, false)?;
+    if stream.end != end {
+        let last = logs.last().map_or(start, |log| log.start);
+        return Err(damaged(Part::Log(last), "it ends early"));
+    }
+    let image = stream.replay(|records| {
+        let wanted = |(count, _): &(usize, _)| count % STOP_CHECK_RECORDS != 0 || !is_stopping();
+        image.advance(records.enumerate().take_while(wanted).map(|(_, record)| record))
+    })?;
+    drop(logs);
+    // The log that follows the image must be on the disk before it.
+    while syncer.progress.lock().logs.len() > 1 && !is_stopping() {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    if is_stopping() {
+        return Ok(None);
+    }
+    let bytes = encode_image(&image, end);
+    folder.check_owner(epoch)?;
+    folder.publish(Part::Image(end), &bytes)?;
+    folder.remove_before(end)?;
+    Ok(Some(bytes.len() as u64))
+}

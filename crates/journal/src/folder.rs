@@ -1,0 +1,228 @@
+//! The journal's files, and the lock on them.
+
+use std::{
+    fmt,
+    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use tensorferry_catalog::Image;
+use tensorferry_protocol::{Error, ErrorKind, Result, cluster::Epoch};
+
+use crate::{Head, Log, decode_image};
+
+/// A controller that was just killed keeps its lock while the kernel takes its memory back.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const LOCK: &str = "journal.lock";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Part {
+    Head,
+    Image(u64),
+    Log(u64),
+    /// Any of them, until it is put in place.
+    Draft,
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Head => formatter.write_str("journal.json"),
+            Self::Image(offset) => write!(formatter, "{offset:016x}.image"),
+            Self::Log(offset) => write!(formatter, "{offset:016x}.log"),
+            Self::Draft => formatter.write_str("journal.draft"),
+        }
+    }
+}
+
+impl Part {
+    fn of_stream(name: &str) -> Option<Self> {
+        // No stream gets that long, and offsets can then be added without care.
+        let offset = i64::from_str_radix(name.get(..16)?, 16).ok()?.try_into().ok()?;
+        [Self::Image(offset), Self::Log(offset)].into_iter().find(|part| part.to_string() == name)
+    }
+}
+
+pub(crate) fn cannot(what: impl fmt::Display) -> impl FnOnce(io::Error) -> Error {
+    move |error| match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            ErrorKind::Io.error(format!("the disk is full, so it cannot {what}; free some space"))
+        }
+        _ => ErrorKind::Io.error(format!("cannot {what}: {error}")),
+    }
+}
+
+/// Keys and tags are users' data.
+fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.write(true).create(true).mode(0o600);
+    options
+}
+
+pub(crate) struct Folder {
+    path: PathBuf,
+    lock: File,
+}
+
+impl Folder {
+    pub fn lock(path: &Path) -> Result<Self> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
+        made.map_err(cannot("make the folder"))?;
+        // The process may change its working directory later.
+        let path = std::path::absolute(path).map_err(cannot("find the folder"))?;
+        let lock = private().open(path.join(LOCK)).map_err(cannot(format_args!("open {LOCK}")))?;
+        let started = Instant::now();
+        loop {
+            match lock.try_lock() {
+                Ok(()) => return Ok(Self { path, lock }),
+                Err(TryLockError::Error(error)) => return Err(cannot("lock it")(error)),
+                Err(TryLockError::WouldBlock) if started.elapsed() > LOCK_PATIENCE => {
+                    return Err(ErrorKind::Conflict.error(
+                        "another controller is using it; stop that one, or give this one a \
+                         folder of its own",
+                    ));
+                }
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
+            }
+        }
+    }
+
+    pub fn blame(&self, error: Error) -> Error {
+        blame(&self.path, error)
+    }
+
+    fn file(&self, part: Part) -> PathBuf {
+        self.path.join(part.to_string())
+    }
+
+    /// The images and then the logs, each oldest first.
+    pub fn parts(&self) -> Result<Vec<Part>> {
+        let mut parts = Vec::new();
+        for entry in fs::read_dir(&self.path).map_err(cannot("list the folder"))? {
+            let name = entry.map_err(cannot("list the folder"))?.file_name();
+            parts.extend(name.to_str().and_then(Part::of_stream));
+        }
+        parts.sort_unstable();
+        Ok(parts)
+    }
+
+    pub fn read(&self, part: Part) -> Result<Vec<u8>> {
+        fs::read(self.file(part)).map_err(cannot(format_args!("read {part}")))
+    }
+
+    pub fn head(&self) -> Result<Option<Head>> {
+        let exists = self.file(Part::Head).try_exists().map_err(cannot("search the folder"))?;
+        exists.then(|| Head::decode(&self.read(Part::Head)?)).transpose()
+    }
+
+    /// The lock does not reach across hosts on every file system, but the head does.
+    pub fn check_owner(&self, epoch: Epoch) -> Result<()> {
+        match self.head()? {
+            Some(head) if head.epoch == epoch => Ok(()),
+            Some(_) => Err(ErrorKind::Conflict.error("another controller has taken it over")),
+            None => Err(ErrorKind::Conflict.error("it was removed while in use")),
+        }
+    }
+
+    /// The newest image with its offset, and the logs from there that start below `end`.
+    pub fn load(&self, end: u64) -> Result<(Image, u64, Vec<Log>)> {
+        let parts = self.parts()?;
+        let (image, start) = match parts.iter().rfind(|part| matches!(part, Part::Image(_))) {
+            Some(&part @ Part::Image(offset)) => (decode_image(&self.read(part)?, offset)?, offset),
+            _ => (Image::default(), 0),
+        };
+        let logs = parts.into_iter().filter_map(|part| match part {
+            Part::Log(at) if (start..end).contains(&at) => {
+                Some(self.read(part).map(|bytes| Log { start: at, bytes }))
+            }
+            _ => None,
+        });
+        Ok((image, start, logs.collect::<Result<_>>()?))
+    }
+
+    /// Puts a whole file in place, or leaves things as they were.
+    pub fn publish(&self, part: Part, bytes: &[u8]) -> Result<()> {
+        let draft = self.file(Part::Draft);
+        let written = private().truncate(true).open(&draft).and_then(|mut file| {
+            // In steps, since a sync of the log may have to wait for all that is dirty.
+            for step in bytes.chunks(8 << 20) {
+                file.write_all(step)?;
+                file.sync_data()?;
+            }
+            fs::rename(&draft, self.file(part))
+        });
+        written
+            .inspect_err(|_| _ = fs::remove_file(&draft))
+            .map_err(cannot(format_args!("write {part}")))?;
+        self.sync()
+    }
+
+    pub fn create_log(&self, start: u64) -> Result<File> {
+        let part = Part::Log(start);
+        private()
+            .create_new(true)
+            .open(self.file(part))
+            .map_err(cannot(format_args!("make {part}")))
+    }
+
+    /// An empty log that no earlier controller has open, in place of any that starts there.
+    pub fn renew_log(&self, start: u64) -> Result<File> {
+        let (part, draft) = (Part::Log(start), self.file(Part::Draft));
+        let made = private().truncate(true).open(&draft);
+        let log = made.and_then(|log| fs::rename(&draft, self.file(part)).map(|()| log));
+        let log = log.map_err(cannot(format_args!("make {part}")))?;
+        self.sync().map(|()| log)
+    }
+
+    /// Cuts a log off and syncs it, which also gives back the space that was reserved behind it.
+    pub fn finish_log(&self, start: u64, bytes: u64) -> Result<()> {
+        let part = Part::Log(start);
+        let finished = private().open(self.file(part)).and_then(|file| {
+            file.set_len(bytes)?;
+            file.sync_all()
+        });
+        finished.map_err(cannot(format_args!("sync {part}")))
+    }
+
+    pub fn remove(&self, part: Part) -> Result<()> {
+        fs::remove_file(self.file(part)).map_err(cannot(format_args!("remove {part}")))
+    }
+
+    /// Removes what the image at `offset` stands for.
+    pub fn remove_before(&self, offset: u64) -> Result<()> {
+        let is_old = |part: &Part| matches!(*part, Part::Image(at) | Part::Log(at) if at < offset);
+        self.parts()?.into_iter().filter(is_old).try_for_each(|part| self.remove(part))
+    }
+
+    pub fn bytes(&self, part: Part) -> u64 {
+        fs::metadata(self.file(part)).map_or(0, |metadata| metadata.len())
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        sync_folder(&self.path)
+    }
+
+    /// Makes the folder's own name last.
+    pub fn sync_parent(&self) {
+        // The parent need not be readable.
+        self.path.parent().into_iter().for_each(|parent| _ = sync_folder(parent));
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        // Closing would not do: a forked child shares the lock.
+        let _ = self.lock.unlock();
+    }
+}
+
+fn sync_folder(path: &Path) -> Result<()> {
+    File::open(path).and_then(|folder| folder.sync_all()).map_err(cannot("sync the folder"))
+}
+
+pub(crate) fn blame(path: &Path, error: Error) -> Error {
+    error.within(format_args!("the journal in {}", path.display()))
+}

@@ -1,0 +1,79 @@
+//! The small file that gives a journal's format, and says which run of a controller owns it.
+
+use serde::{Deserialize, Serialize};
+use tensorferry_protocol::{ErrorKind, Incarnation, Result, cluster::Epoch, codec};
+
+use crate::{folder::Part, stream::damaged};
+
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Head {
+    pub epoch: Epoch,
+    /// The kernel's boot id when the logs were last found whole or made so.
+    pub boot: String,
+    /// Whether every reply since then has waited for a sync.
+    pub sync: bool,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    format: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    format: u32,
+    catalog: u64,
+    epoch: u64,
+    boot: String,
+    sync: bool,
+    checksum: u32,
+}
+
+impl Head {
+    /// Units drop their data for a catalog that they do not know, so one wrong digit matters.
+    fn checksum(&self) -> u32 {
+        crc32fast::hash(&codec::encode(self))
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let stored = Stored {
+            format: FORMAT,
+            catalog: self.epoch.catalog.0,
+            epoch: self.epoch.number,
+            boot: self.boot.clone(),
+            sync: self.sync,
+            checksum: self.checksum(),
+        };
+        let mut bytes = serde_json::to_vec(&stored).expect("it has only numbers and text");
+        bytes.push(b'\n');
+        bytes
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let unreadable = |error| damaged(Part::Head, error);
+        let Versioned { format } = serde_json::from_slice(bytes).map_err(unreadable)?;
+        if format != FORMAT {
+            return Err(ErrorKind::InvalidInput.error(format!(
+                "it has format {format}, and this version of tensorferry reads format {FORMAT}"
+            )));
+        }
+        let Stored { catalog, epoch, boot, sync, checksum, .. } =
+            serde_json::from_slice(bytes).map_err(unreadable)?;
+        let epoch = Epoch { catalog: Incarnation(catalog), number: epoch };
+        let head = Self { epoch, boot, sync };
+        if head.checksum() != checksum {
+            return Err(damaged(Part::Head, "it fails its checksum"));
+        }
+        Ok(head)
+    }
+}
+
+/// Changes whenever the page cache may have been lost. Where the kernel does not say, it always does.
+pub(crate) fn boot_id() -> String {
+    match std::fs::read_to_string("/proc/sys/kernel/random/boot_id") {
+        Ok(id) => id.trim().to_owned(),
+        Err(_) => format!("{:x}", tensorferry_protocol::random_id()),
+    }
+}
