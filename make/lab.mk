@@ -4,9 +4,9 @@ test-lab: ## Test `load` against nginx, and the reports in Chromium (needs both,
 	PATH="$$PATH:/usr/sbin" $(CARGO) test --locked --workspace --test system -- --ignored lab::
 
 test-opensearch: ## Test the history on a real OpenSearch (needs micromamba, nginx, openssl and curl)
-	$(CARGO) test --locked -p tensorferry-history --test contract --no-run
+	$(CARGO) test --locked --workspace --test contract --no-run
 	crates/history/tests/with-opensearch \
-		$(CARGO) test --locked -p tensorferry-history --test contract -- --ignored
+		$(CARGO) test --locked --workspace --test contract -- --ignored
 
 bench-locust: build .venv-locust/bin/locust ## Compare `load` with Locust, against nginx
 	.venv-locust/bin/python benches/load_against_locust.py $(TENSORFERRY)

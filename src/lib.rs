@@ -31,6 +31,7 @@ pub mod cli;
 mod client;
 #[doc(hidden)]
 pub mod inspect;
+mod launch;
 mod listing;
 mod local;
 mod options;

@@ -89,9 +89,10 @@ impl ClientOptions {
             None => transport_from_environment()?,
             given => given,
         };
+        let address = parse_address(address.as_deref().unwrap_or(DEFAULT_ADDRESS))?;
         Ok(Settings {
-            address: parse_address(address.as_deref().unwrap_or(DEFAULT_ADDRESS))?,
-            token: self.token.clone().unwrap_or_else(token_from_environment),
+            token: self.token.clone().unwrap_or_else(|| token_for(&address)),
+            address,
             links: LinkRules { transport, rdma: self.rdma.clone(), ..LinkRules::default() },
             name: self.name.clone(),
             node: None,
@@ -101,6 +102,12 @@ impl ClientOptions {
 
 pub(crate) fn token_from_environment() -> Token {
     Token::new(variable("TENSORFERRY_TOKEN").as_deref())
+}
+
+/// The environment's token, or else the one that this user's `up` made for that cluster.
+pub(crate) fn token_for(address: &str) -> Token {
+    let secret = variable("TENSORFERRY_TOKEN").or_else(|| crate::launch::token::kept(address));
+    Token::new(secret.as_deref())
 }
 
 pub(crate) fn transport_from_environment() -> Result<Option<Transport>> {

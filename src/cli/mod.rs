@@ -1,17 +1,22 @@
 //! The `tensorferry` command. It is a library function because the Python wheel carries it too.
 
 mod bench;
+mod check;
 mod checkpoint;
 mod devices;
+mod down;
 mod history;
 mod load;
 mod logging;
+mod logs;
 mod node;
 mod outputs;
 mod own_cluster;
 mod probe;
+mod render;
 mod status;
 mod stress;
+mod up;
 
 use std::{
     ffi::OsString,
@@ -25,7 +30,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     inspect::Cluster,
-    options::{DEFAULT_ADDRESS, token_from_environment},
+    options::{DEFAULT_ADDRESS, token_for},
 };
 
 /// Moves tensors between the stages of LLM training and serving.
@@ -54,6 +59,18 @@ enum Command {
     Serve(node::Serve),
     /// Run one node of a deployment in the foreground
     Node(node::Node),
+    /// Validate a deployment file, and print its placement
+    Check(check::Check),
+    /// Start every node of a deployment, here or over ssh
+    Up(up::Up),
+    /// Stop the nodes that `up` started
+    Down(down::Down),
+    /// Show the logs of the nodes that `up` started
+    Logs(logs::Logs),
+    /// Print a deployment for Kubernetes or systemd
+    Render(Box<render::Render>),
+    #[command(hide = true)]
+    Probe(up::Probe),
     /// Measure and verify a writer's and a reader's throughput
     Bench(bench::Bench),
     /// Hand batches of fixed-size values from a producer to a consumer, and check them
@@ -117,6 +134,12 @@ async fn dispatch(command: Command, context: &Context) -> anyhow::Result<Outcome
     match command {
         Command::Serve(serve) => serve.run(context).await,
         Command::Node(node) => node.run(context).await,
+        Command::Check(check) => check.run(context),
+        Command::Up(up) => up.run(context).await,
+        Command::Down(down) => down.run(context).await,
+        Command::Logs(logs) => logs.run(context).await,
+        Command::Render(render) => render.run(context),
+        Command::Probe(probe) => probe.run(context).await,
         Command::Checkpoint(checkpoint) => checkpoint.run(context).await,
         Command::Bench(bench) => bench.run(context).await,
         Command::Stress(stress) => stress.run(context).await,
@@ -142,6 +165,11 @@ impl Context {
         }
     }
 
+    /// Prints the document under `--json`, and otherwise nothing.
+    pub(crate) fn print_json(&self, json: &impl serde::Serialize) -> anyhow::Result<()> {
+        if self.json { self.print(json, String::new) } else { Ok(()) }
+    }
+
     /// A command that starts this same program.
     pub(crate) fn command(&self) -> process::Command {
         let mut command = process::Command::new(&self.program[0]);
@@ -160,7 +188,7 @@ pub(crate) struct Target {
 
 impl Target {
     pub(crate) fn cluster(&self) -> Cluster {
-        Cluster::new(&self.address, token_from_environment())
+        Cluster::new(&self.address, token_for(&self.address))
     }
 }
 

@@ -19,6 +19,7 @@ is_running() {
 }
 
 lock() {
+  (umask 077 && mkdir -p "$dir")
   exec 9>"$dir/lock"
   flock 9
 }
@@ -50,9 +51,8 @@ version() {
 
 # start LAUNCH SETTINGS BUILD FILE TOKEN NAME COMMAND...
 start() {
-  (umask 077 && mkdir -p "$dir")
   lock
-  if is_running; then return; fi
+  if is_running || [ "$(cat "$dir/undone" 2>/dev/null)" = "$1" ]; then return; fi
   record="$1 $2 $3" name=$6
   rm -f "$dir/token"
   [ ! -e "$dir/log" ] || mv -f "$dir/log" "$dir/log.previous"
@@ -65,8 +65,12 @@ start() {
   shift 6
   ulimit -l "$(ulimit -H -l)" 2>/dev/null || true
   cd "$dir"
-  setsid "$@" node "$dir/deployment.json" "--name=$name" >>log 2>&1 9>&- &
-  echo "$! $(identity $!) $record" >process
+  # This outlives an `up` that is interrupted, and keeps the lock, so no node goes unrecorded.
+  (
+    trap '' HUP INT
+    setsid "$@" node "$dir/deployment.json" "--name=$name" >>log 2>&1 9>&- &
+    echo "$! $(identity $!) $record" >process
+  )
 }
 
 # probe FILE COMMAND...: the node's own file may lack nodes that were added since.
@@ -79,8 +83,10 @@ probe() {
 
 # stop TENTHS [LAUNCH]: leaves a process alone that another launch started.
 stop() {
-  [ -d "$dir" ] || return 0
+  [ -d "$dir" ] || [ $# = 2 ] || return 0
   lock
+  # That launch's `start` may still be on its way.
+  [ $# = 1 ] || echo "$2" >"$dir/undone"
   is_running && [ "${2:-$launch}" = "$launch" ] || return 0
   if end TERM "$1"; then
     echo stopped

@@ -4,6 +4,7 @@ mod access;
 mod arena;
 mod commands;
 mod crashes;
+mod deploy;
 mod harness;
 mod lab;
 mod rdma;

@@ -24,7 +24,7 @@ use super::{
     Context, Outcome, interruption, node::raise_file_limit, outputs::Outputs,
     own_cluster::OwnCluster,
 };
-use crate::ClientOptions;
+use crate::{ClientOptions, launch::token};
 
 #[derive(clap::Args)]
 pub(super) struct Load {
@@ -158,7 +158,8 @@ impl Workers {
         if nodes.is_empty() {
             nodes.extend(&deployment.nodes);
         }
-        let token = Token::new(deployment.token()?.as_deref());
+        let kept = || token::kept(&deployment.controller_node().address);
+        let token = Token::new(deployment.token()?.or_else(kept).as_deref());
         let sites = nodes.iter().map(|node| Site::node(&node.name, &node.address, token.clone()));
         self.over(&sites.collect::<Vec<_>>())
     }
