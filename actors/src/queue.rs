@@ -25,6 +25,13 @@ use crate::{
 /// How long after the end of its wait a take may still be trying to reach the controller.
 const REDIAL_TIME: Duration = Duration::from_secs(1);
 
+const TOOK_NOTHING: [ErrorKind; 4] = [
+    ErrorKind::TimedOut,
+    ErrorKind::InvalidInput,
+    ErrorKind::Unavailable,
+    ErrorKind::SessionClosed,
+];
+
 /// Sends a take or a claim, which is undone unless its caller gets to see it.
 async fn send<C: Change>(
     agent: &Agent,
@@ -36,7 +43,8 @@ async fn send<C: Change>(
         let stamped = Stamped { stamp: provisional.stamp(), change };
         match agent.session.change(&stamped, deadline).await {
             Ok(reply) => return Ok((reply, provisional)),
-            Err(error) if error.kind() == ErrorKind::OutcomeUnknown => return Err(error),
+            // Rows may have been handed out under a reply that was lost, or could not be sent.
+            Err(error) if !TOOK_NOTHING.contains(&error.kind()) => return Err(error),
             Err(error) => {
                 provisional.settle();
                 if error.kind() != ErrorKind::SessionClosed || deadline.has_passed() {

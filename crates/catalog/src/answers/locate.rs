@@ -61,6 +61,19 @@ impl ParcelList {
 }
 
 impl Catalog {
+    /// Refuses a reply that could not be sent, before its tags are copied: a row may be asked for
+    /// any number of times.
+    pub(super) fn check_labels<'a>(&self, rows: impl Iterator<Item = &'a Row>) -> Result<()> {
+        let mut bytes = 0;
+        for row in rows {
+            bytes += row.label_bytes(&self.state.cells);
+            limits::MESSAGE_BYTES
+                .check(bytes)
+                .map_err(|error| error.within("the rows' keys and tags"))?;
+        }
+        Ok(())
+    }
+
     /// Locates rows that are known to exist, with their keys and tags, whether lost or not.
     pub(super) fn describe(&self, partition: &str, ids: &[RowId], fields: &FieldChoice) -> Located {
         let partition = self.state.partitions.get(partition);
@@ -116,6 +129,9 @@ impl Catalog {
             shared = self.shared_fields(&found, fields);
         }
         limits::CELLS_PER_CALL.check(found.len().saturating_mul(shared.len()))?;
+        if *with_tags {
+            self.check_labels(found.iter().map(|found| found.row))?;
+        }
         if self.state.units.any_lost() {
             skipped.extend(self.drop_lost(request, &mut found, &shared)?);
         }

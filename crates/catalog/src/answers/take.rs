@@ -68,6 +68,7 @@ impl Catalog {
                     return Ok(if ended { Taken::End } else { Taken::NotYet });
                 };
                 let ids = choice.share(take.rank);
+                self.check_labels(ids.iter().filter_map(|&id| partition.rows.get(id)))?;
                 let located = self.describe(name, ids, &FieldChoice::Exactly(fields.clone()));
                 (choice, located)
             }

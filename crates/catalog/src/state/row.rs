@@ -44,6 +44,16 @@ impl Row {
         filter.iter().all(|filter| filter.accepts(self.tag(filter.tag(), store)))
     }
 
+    /// Roughly what its key and tags take in a message.
+    pub fn label_bytes(&self, store: &Cells) -> usize {
+        let tags = self.tags.iter().map(|(name, tag)| match tag {
+            Tag::Text(text) => store.names[*name].len() + text.len(),
+            Tag::Bytes(bytes) => store.names[*name].len() + bytes.len(),
+            _ => store.names[*name].len() + 1,
+        });
+        self.key.as_deref().map_or(0, str::len) + tags.sum::<usize>()
+    }
+
     pub fn named_tags(&self, store: &Cells) -> Tags {
         self.tags.iter().map(|(name, tag)| (store.names[*name].clone(), tag.clone())).collect()
     }

@@ -1,6 +1,6 @@
 use tensorferry_protocol::{
     ErrorKind,
-    controller::{Destination, Selection},
+    controller::{Commit, Destination, FieldChoice, Selection},
     queue::{Acknowledge, GiveBack, Hold, Rank, ResetTask, Retention, Seal, SetRetention, Take},
     sampler::{Grouping, Length, Sampler},
 };
@@ -124,4 +124,15 @@ fn a_take_that_makes_no_sense_is_refused() {
     for take in takes {
         assert_eq!(Rig::new().change(take).unwrap_err().kind(), ErrorKind::InvalidInput);
     }
+}
+
+#[test]
+fn draws_whose_tags_would_not_fit_a_reply_are_refused() {
+    let mut rig = Rig::new();
+    let tags = vec![[("text".into(), "x".repeat(1 << 20).into())].into()];
+    rig.change(Commit { tags, ..rig.commit_of(Destination::New(1), &["a"]) }).unwrap();
+    let draws = Take { sampler: Sampler::Random { seed: 0 }, ..take(100_000) };
+    assert_eq!(rig.change(draws).unwrap_err().kind(), ErrorKind::LimitExceeded);
+    let rows = Selection::Ids(vec![0; 100_000]);
+    assert_eq!(rig.locate(rows, FieldChoice::Common).unwrap_err().kind(), ErrorKind::LimitExceeded);
 }
