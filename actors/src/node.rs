@@ -202,7 +202,7 @@ impl Hosted {
         let (node, home) = (deployment.node(name)?, deployment.controller_node());
         let listener: TcpListener =
             socket.listen(i32::MAX as u32).map_err(io_error("cannot listen"))?;
-        let directory = Directory::new(name, &home.address);
+        let directory = Directory::new(name, &home.address, deployment.cluster.session_timeout);
         let is_home = node.name == home.name;
         let link = if is_home {
             Link::local(directory.clone())

@@ -1,5 +1,7 @@
 //! A client's links to nodes and its channels to units.
 
+mod quota;
+
 use std::{
     cell::{Cell, RefCell},
     collections::HashMap,
@@ -21,6 +23,7 @@ use tensorferry_transport::{
 };
 use tokio::sync::Mutex;
 
+use self::quota::Quota;
 use super::View;
 
 /// Decides what each link of a writer or reader asks for.
@@ -81,6 +84,8 @@ impl Links {
                 address: self.node(unit.address.as_deref()).actor(&unit.name),
                 incarnation: unit.incarnation,
                 settings: settings.clone(),
+                writes: Quota::of(unit),
+                reads: Quota::of(unit),
                 workers: self.workers.clone(),
                 open: RefCell::default(),
                 opening: Mutex::new(()),
@@ -107,6 +112,8 @@ pub(crate) struct UnitLink {
     pub address: Address,
     pub incarnation: Incarnation,
     pub settings: LinkSettings,
+    pub writes: Quota,
+    pub reads: Quota,
     workers: Workers,
     /// The channel, and the message connection that it was opened over.
     open: RefCell<Option<(Chosen, Option<u64>)>>,

@@ -150,7 +150,10 @@ impl Session {
             // These say nothing of an earlier attempt. The controller's other refusals are final.
             let inconclusive = closed
                 || error.is_link_failure()
-                || matches!(error.kind(), ErrorKind::Unauthorized | ErrorKind::Protocol);
+                || matches!(
+                    error.kind(),
+                    ErrorKind::Unauthorized | ErrorKind::Protocol | ErrorKind::LimitExceeded
+                );
             if reply_lost && inconclusive {
                 let name = C::NAME;
                 return ErrorKind::OutcomeUnknown

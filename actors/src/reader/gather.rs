@@ -197,6 +197,7 @@ impl UnitRead {
             agent.moved(&link, None, bytes as u64);
             return Ok(());
         }
+        let _turn = link.reads.turn(bytes as u64, deadline).await?;
         let chosen = agent.channel(&link, deadline).await?;
         let grant = link.hold(&chosen, |hold| Pin { hold, ranges, view: false }, deadline).await?;
         link.checked(&chosen, link.in_time(deadline, chosen.channel.read(grant, targets)).await)?;

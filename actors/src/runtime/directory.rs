@@ -1,10 +1,10 @@
 //! The actors of one node, by name.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use dashmap::DashMap;
-use tensorferry_protocol::{ErrorKind, controller::CONTROLLER};
+use tensorferry_protocol::{ErrorKind, controller::CONTROLLER, limits};
 use tensorferry_transport::{
     Gateway,
     message::{Host, Incoming, PeerId},
@@ -19,16 +19,22 @@ pub(crate) trait Recipient: Send + Sync + 'static {
 pub(crate) struct Directory {
     node: String,
     controller_address: String,
+    session_timeout: Option<Duration>,
     actors: DashMap<String, Box<dyn Recipient>>,
     gateways: DashMap<String, Arc<Gateway>>,
 }
 
 impl Directory {
-    pub(crate) fn new(node: &str, controller_address: &str) -> Arc<Self> {
+    pub(crate) fn new(
+        node: &str,
+        controller_address: &str,
+        session_timeout: Option<Duration>,
+    ) -> Arc<Self> {
         let (node, controller_address) = (node.into(), controller_address.into());
         Arc::new(Self {
             node,
             controller_address,
+            session_timeout,
             actors: DashMap::new(),
             gateways: DashMap::new(),
         })
@@ -61,5 +67,9 @@ impl Host for Directory {
 
     fn gateway(&self, unit: &str) -> Option<Arc<Gateway>> {
         self.gateways.get(unit).map(|gateway| gateway.clone())
+    }
+
+    fn patience(&self) -> Duration {
+        self.session_timeout.unwrap_or(limits::SESSION_SILENCE).max(limits::LINK_SILENCE)
     }
 }

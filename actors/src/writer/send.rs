@@ -1,6 +1,6 @@
 //! Writes a parcel's extents to their units: all of them, or none.
 
-use std::rc::Rc;
+use std::{collections::BTreeMap, rc::Rc};
 
 use bytes::Bytes;
 use futures::future::{join_all, try_join_all};
@@ -64,6 +64,17 @@ pub(super) async fn send(
             id,
             extent,
         }));
+    }
+    let mut held = BTreeMap::new();
+    for Delivery { unit, link, extent, .. } in &deliveries {
+        if !link.is_inline(extent.bytes) {
+            held.entry(*unit).or_insert((link, 0)).1 += extent.bytes;
+        }
+    }
+    // In order of unit, so that no two puts wait for each other.
+    let mut turns = Vec::new();
+    for (unit, (link, bytes)) in held {
+        turns.push(link.writes.turn(bytes, deadline).await.map_err(|error| (unit, error))?);
     }
     let written = Written {
         parcel,

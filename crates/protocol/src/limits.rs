@@ -69,6 +69,13 @@ pub const CONNECTION_REQUESTS: usize = 16 * KIB;
 pub const CONNECTION_BACKLOG_BYTES: usize = 8 * MIB;
 /// Calls that one client runs at once. Further ones wait their turn.
 pub const CLIENT_CALLS: usize = 4096;
+/// One client's views may hold one part in this many of a unit, or be a single view.
+pub const VIEW_SHARE: u64 = 2;
+/// The same for its writes that are under way, and again for its reads. Further ones wait.
+pub const TRANSFER_SHARE: u64 = 8;
+/// Unread pages at which a further large listing is refused: of one client, and of all.
+pub const CLIENT_LISTING_BYTES: usize = 256 * MIB;
+pub const LISTING_BYTES: usize = 1024 * MIB;
 
 /// How long a peer has to prove the token.
 pub const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
@@ -80,6 +87,8 @@ pub const LINK_SILENCE: Duration = Duration::from_secs(10);
 pub const UNIT_SILENCE: Duration = Duration::from_secs(5);
 /// The default for how long a session may be silent before the controller closes it.
 pub const SESSION_SILENCE: Duration = Duration::from_secs(30);
+/// A put that waits for room is passed over while its session has been silent for this long.
+pub const LINE_SILENCE: Duration = Duration::from_secs(3);
 /// How long a session whose connection closed has to redial.
 pub const SESSION_REDIAL: Duration = Duration::from_secs(2);
 /// The default deadline of a call.

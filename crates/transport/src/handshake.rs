@@ -1,9 +1,10 @@
 //! Both ends of every connection prove the token before anything else. It never travels.
 
-use std::{fmt, io, net::SocketAddr, sync::Arc};
+use std::{fmt, io, net::SocketAddr, os::fd::RawFd, sync::Arc};
 
 use bytes::Bytes;
 use hmac::{Hmac, Mac};
+use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 use tensorferry_protocol::{Error, ErrorKind, Result, WIRE_VERSION, codec, limits};
@@ -105,8 +106,7 @@ pub(crate) async fn introduce(
     }
     let proof = token.sign("dialler", &hello, &challenge).finalize().into_bytes();
     peer.say(proof.to_vec()).await.map_err(unreachable)?;
-    let welcome: Option<Welcome> = codec::decode(&peer.hear().await.map_err(unreachable)?)?;
-    let welcome = welcome.ok_or_else(wrong_token)?;
+    let welcome = codec::decode::<Result<Welcome>>(&peer.hear().await.map_err(unreachable)?)??;
     token
         .sign("node", &hello, &challenge)
         .verify_slice(&welcome.proof)
@@ -114,11 +114,12 @@ pub(crate) async fn introduce(
     Ok(welcome.dialler)
 }
 
-/// The node's side.
+/// The node's side. A dialler that has the token is told if `room` refuses it.
 pub(crate) async fn admit(
     peer: &mut impl Exchange,
     token: &Token,
     dialler: Option<SocketAddr>,
+    room: impl FnOnce(&Purpose) -> Result<()>,
 ) -> Result<Purpose> {
     let first = peer.hear().await.map_err(unreachable)?;
     let challenge = Challenge { nonce: nonce(), has_token: token.is_set() };
@@ -126,13 +127,29 @@ pub(crate) async fn admit(
     peer.say(codec::encode(&(PRODUCT, WIRE_VERSION, &challenge))).await.map_err(unreachable)?;
     let hello: Hello = codec::decode(same_version(&first)?)?;
     let proof = peer.hear().await.map_err(unreachable)?;
-    let proved = token.sign("dialler", &hello, &challenge).verify_slice(&proof).is_ok();
-    let welcome = proved.then(|| Welcome {
+    let proved = token.sign("dialler", &hello, &challenge).verify_slice(&proof);
+    let welcome = proved.map_err(|_| wrong_token()).and_then(|()| room(&hello.purpose));
+    let welcome = welcome.map(|()| Welcome {
         proof: token.sign("node", &hello, &challenge).finalize().into_bytes().into(),
         dialler,
     });
     peer.say(codec::encode(&welcome)).await.map_err(unreachable)?;
-    if proved { Ok(hello.purpose) } else { Err(wrong_token()) }
+    welcome.map(|_| hello.purpose)
+}
+
+/// Refuses a connection that leaves too few descriptors. New clients are refused first, so that
+/// those already in can still open channels, and the node its files.
+pub(crate) fn check_descriptors(socket: RawFd, purpose: &Purpose) -> Result<()> {
+    let most = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let spare = if *purpose == Purpose::Messages { (most / 8).clamp(32, 1024) } else { 16 };
+    // A socket gets the lowest free number, so all below it were in use.
+    if socket as u64 + spare < most {
+        return Ok(());
+    }
+    Err(ErrorKind::LimitExceeded.error(format!(
+        "the node has too many connections for its limit of {most} open files; close some \
+         clients, or raise the node's hard limit (ulimit -Hn, LimitNOFILE)"
+    )))
 }
 
 /// Bounds a handshake in time.

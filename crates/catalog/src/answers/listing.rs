@@ -6,7 +6,7 @@ use std::{
 };
 
 use tensorferry_protocol::{
-    ErrorKind, Result, RowId, Tag, codec,
+    ErrorKind, Result, RowId, codec,
     limits::{self, MIB},
     listing::{List, ListPartitions, ListedRow, NextPage, Page, PartitionSummary},
 };
@@ -19,8 +19,6 @@ use crate::{
 
 /// Roughly: a page ends with the row that takes it past this.
 const PAGE_BYTES: usize = MIB;
-/// What unread pages may take up before a further large listing is refused.
-const HELD_BYTES: usize = 1024 * MIB;
 /// How long pages are kept for a client that does not read on.
 const IDLE_TIME: Duration = Duration::from_secs(30);
 
@@ -42,18 +40,12 @@ impl Listings {
         self.open.retain(|_, listing| listing.peer != peer);
     }
 
-    fn held_bytes(&self) -> usize {
-        self.open.values().flat_map(|listing| listing.pages.values()).map(Vec::len).sum()
+    fn have_room_for(&self, peer: Peer) -> bool {
+        let bytes = |listing: &Listing| listing.pages.values().map(Vec::len).sum::<usize>();
+        let own = self.open.values().filter(|listing| listing.peer == peer);
+        own.map(bytes).sum::<usize>() <= limits::CLIENT_LISTING_BYTES
+            && self.open.values().map(bytes).sum::<usize>() <= limits::LISTING_BYTES
     }
-}
-
-fn listed_bytes(row: &ListedRow) -> usize {
-    let tags = row.tags.iter().map(|(name, tag)| match tag {
-        Tag::Text(text) => name.len() + text.len(),
-        Tag::Bytes(bytes) => name.len() + bytes.len(),
-        _ => name.len() + 8,
-    });
-    16 + row.key.as_ref().map_or(0, String::len) + tags.sum::<usize>()
 }
 
 impl Catalog {
@@ -72,7 +64,7 @@ impl Catalog {
             let key = row.key.as_deref().map(str::to_owned);
             let fields = page.field_sets.len() as u32 - 1;
             let listed = ListedRow { id, key, tags: row.named_tags(store), fields };
-            bytes += listed_bytes(&listed);
+            bytes += 16 + row.label_bytes(store);
             page.rows.push(listed);
             if bytes >= PAGE_BYTES {
                 break;
@@ -96,7 +88,7 @@ impl Catalog {
         if rows.peek().is_none() {
             return Ok(first);
         }
-        if self.listings.held_bytes() > HELD_BYTES {
+        if !self.listings.have_room_for(peer) {
             return Err(ErrorKind::LimitExceeded.error(
                 "too many large listings are being read; try again, or ask for fewer rows",
             ));

@@ -157,6 +157,10 @@ impl Catalog {
         let (mut granted, mut shortfall) = (Vec::new(), 0);
         for place in self.line.places.values_mut() {
             let Stage::Waiting(ticket) = place.stage else { continue };
+            // A stopped client would use no room that it was promised. It keeps its place.
+            if self.presences.get(&place.put.session).is_none_or(|at| at.is_dormant(now)) {
+                continue;
+            }
             if place.bytes.max(1) > free {
                 shortfall = place.bytes.saturating_sub(free);
                 break;

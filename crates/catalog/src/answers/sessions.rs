@@ -18,10 +18,18 @@ use crate::{Answers, Caller, Catalog, Peer, Record};
 /// What is known of an open session's client just now.
 pub struct Presence {
     peer: Option<Peer>,
+    heard_at: Instant,
     closes_at: Instant,
     /// It is set again only when it fires, since `closes_at` moves with every message.
     timer: Instant,
     actors: Vec<ActorSnapshot>,
+}
+
+impl Presence {
+    /// Whether it has missed enough heartbeats to look stopped.
+    pub(super) fn is_dormant(&self, now: Instant) -> bool {
+        now > self.heard_at + limits::LINE_SILENCE
+    }
 }
 
 pub type Presences = HashMap<SessionId, Presence>;
@@ -44,7 +52,8 @@ impl Catalog {
 
     pub(crate) fn expect_session(&mut self, session: SessionId, now: Instant) {
         let at = now + self.settings.session_silence;
-        let presence = Presence { peer: None, closes_at: at, timer: at, actors: Vec::new() };
+        let presence =
+            Presence { peer: None, heard_at: now, closes_at: at, timer: at, actors: Vec::new() };
         self.presences.insert(session, presence);
         self.waiting.set(at, Timer::Session(session));
     }
@@ -52,6 +61,7 @@ impl Catalog {
     fn hear(&mut self, session: SessionId, peer: Peer, now: Instant) -> Result<&mut Presence> {
         let presence = self.presences.get_mut(&session).ok_or_else(closed)?;
         presence.peer = Some(peer);
+        presence.heard_at = now;
         presence.closes_at = now + self.settings.session_silence;
         Ok(presence)
     }

@@ -45,3 +45,19 @@ fn a_put_for_which_no_room_comes_is_told_that_the_store_is_full() {
     rig.pass(rig.patience);
     assert_eq!(outcome(&mut rig, ticket), Some(Err(ErrorKind::Full)));
 }
+
+#[test]
+fn the_put_of_a_silent_client_is_passed_over_and_keeps_its_place() {
+    let mut rig = Rig::new();
+    let stopped = await_room(&mut rig, 900);
+    rig.poll(0, 500, vec![]);
+    rig.pass(Duration::from_secs(4));
+    rig.open(2);
+    let [small, large] = [400, 900].map(|bytes| await_room(&mut rig, bytes));
+    rig.poll(0, 500, vec![]);
+    assert_eq!([stopped, small].map(|ticket| outcome(&mut rig, ticket)), [None, Some(Ok(()))]);
+    rig.pass(Duration::from_secs(2));
+    rig.open(1);
+    rig.poll(0, CAPACITY, vec![]);
+    assert_eq!([stopped, large].map(|ticket| outcome(&mut rig, ticket)), [Some(Ok(())), None]);
+}

@@ -24,6 +24,9 @@ use tokio::{
 use super::PING;
 use crate::zmtp::Message;
 
+/// A node closes a silent connection, so an idle one shows a sign of life this often.
+const BEATS_PER_SIGN: u64 = 3;
+
 /// Carries whole messages to a node and back.
 pub(super) trait Pipe: Send + 'static {
     fn send(&mut self, message: Message) -> impl Future<Output = io::Result<()>> + Send;
@@ -117,7 +120,7 @@ impl Shared {
         let mut beats = interval_at(Instant::now() + HEARTBEAT_INTERVAL, HEARTBEAT_INTERVAL);
         // Beats are counted and not timed, so that a pause of this process is not the node's fault.
         beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut silent_beats = 0;
+        let (mut all_beats, mut silent_beats) = (0_u64, 0);
         loop {
             tokio::select! {
                 biased;
@@ -130,13 +133,16 @@ impl Shared {
                     self.complete(reply?)?;
                 }
                 _ = beats.tick() => {
+                    all_beats += 1;
                     if silent_beats > 0 || !self.in_flight.is_empty() {
                         silent_beats += 1;
                     }
                     if HEARTBEAT_INTERVAL * silent_beats > LINK_SILENCE {
                         return Err(io::Error::other(format!("silent for {LINK_SILENCE:?}")));
                     } else if silent_beats > 1 {
-                        pipe.send(self.ping()).await?;
+                        pipe.send(Self::ping(self.next_id())).await?;
+                    } else if all_beats.is_multiple_of(BEATS_PER_SIGN) {
+                        pipe.send(Self::ping(0)).await?;
                     }
                 }
             }
@@ -152,8 +158,8 @@ impl Shared {
         Ok(())
     }
 
-    fn ping(&self) -> Message {
-        let id = self.next_id();
+    /// With the id 0, it gets no reply.
+    fn ping(id: u64) -> Message {
         let header = RequestHeader { id, trace: 0, timeout_millis: 0, actor: PING, message: "" };
         Message { body: codec::encode(&header).into(), payload: Bytes::new() }
     }

@@ -1,6 +1,15 @@
 //! A node's TCP port, for message links and `zmq` payload streams alike.
 
-use std::{io, net::SocketAddr, os::fd::AsFd, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::SocketAddr,
+    os::fd::{AsFd, AsRawFd},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use rustix::net::sockopt;
 use tensorferry_memory::fork;
@@ -8,7 +17,7 @@ use tensorferry_protocol::limits;
 use tokio::{
     io::{AsyncWrite, AsyncWriteExt},
     net::{TcpListener, TcpStream},
-    sync::{Semaphore, mpsc},
+    sync::mpsc,
 };
 
 use super::{
@@ -29,7 +38,8 @@ const WRITE_BYTES: usize = 128 << 10;
 /// Serves every connection to `listener`, for ever. Whatever a peer does closes only its own.
 pub async fn listen(listener: TcpListener, token: Token, host: Arc<dyn Host>) {
     fork::close_in_children(listener.as_fd());
-    let connections = Arc::new(Semaphore::new(limits::CONNECTIONS.most));
+    // Each connection holds a clone.
+    let count = Arc::new(());
     loop {
         let (stream, from) = match listener.accept().await {
             Ok(accepted) => accepted,
@@ -40,20 +50,17 @@ pub async fn listen(listener: TcpListener, token: Token, host: Arc<dyn Host>) {
                 continue;
             }
         };
-        let Ok(permit) = connections.clone().try_acquire_owned() else {
-            tracing::warn!(%from, "refused: {} connections are open", limits::CONNECTIONS.most);
-            continue;
-        };
+        let (connections, counted) = (Arc::strong_count(&count), count.clone());
         let (token, host) = (token.clone(), host.clone());
         tokio::spawn(async move {
-            match serve(stream, from, &token, host).await {
+            match serve(stream, from, connections, &token, host).await {
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                     tracing::warn!(%from, "closed a connection: {error}");
                 }
                 Err(error) => tracing::debug!(%from, "a connection ended: {error}"),
                 Ok(()) => {}
             }
-            drop(permit);
+            drop(counted);
         });
     }
 }
@@ -61,6 +68,7 @@ pub async fn listen(listener: TcpListener, token: Token, host: Arc<dyn Host>) {
 async fn serve(
     stream: TcpStream,
     from: SocketAddr,
+    connections: usize,
     token: &Token,
     host: Arc<dyn Host>,
 ) -> io::Result<()> {
@@ -70,12 +78,20 @@ async fn serve(
     sockopt::set_socket_keepalive(&stream, true)?;
     sockopt::set_tcp_keepidle(&stream, limits::LINK_SILENCE)?;
     sockopt::set_tcp_keepintvl(&stream, limits::LINK_SILENCE / 2)?;
-    sockopt::set_tcp_user_timeout(&stream, limits::SESSION_SILENCE.as_millis() as u32)?;
+    sockopt::set_tcp_user_timeout(
+        &stream,
+        host.patience().as_millis().min(i32::MAX as u128) as u32,
+    )?;
 
+    let socket = stream.as_raw_fd();
+    let room = |purpose: &Purpose| {
+        limits::CONNECTIONS.check(connections)?;
+        handshake::check_descriptors(socket, purpose)
+    };
     let admitted = handshake::promptly(async {
         let mut framed =
             Framed::greet(stream, SocketType::Router).await.map_err(handshake::unreachable)?;
-        let purpose = handshake::admit(&mut framed, token, Some(from)).await?;
+        let purpose = handshake::admit(&mut framed, token, Some(from), room).await?;
         Ok((framed, purpose))
     });
     match Box::pin(admitted).await {
@@ -94,6 +110,7 @@ async fn serve(
 }
 
 async fn serve_messages(mut framed: Framed<TcpStream>, host: Arc<dyn Host>) -> io::Result<()> {
+    let (patience, heard) = (host.patience(), AtomicBool::new(false));
     let (reception, replies) = Reception::new(host);
     let (mut input, output) = framed.stream.split();
     let read = async {
@@ -102,6 +119,7 @@ async fn serve_messages(mut framed: Framed<TcpStream>, host: Arc<dyn Host>) -> i
                 reception.room().await;
                 reception
                     .admit(framed.decoder.message(&mut input, limits::MESSAGE_BYTES.most).await?)?;
+                heard.store(true, Relaxed);
             }
             tokio::task::yield_now().await;
         }
@@ -110,6 +128,18 @@ async fn serve_messages(mut framed: Framed<TcpStream>, host: Arc<dyn Host>) -> i
         biased;
         ended = write_replies(output, replies, &reception.peer) => ended,
         ended = read => ended,
+        () = silence(&heard, patience) => Err(zmtp::invalid(format!("silent for {patience:?}"))),
+    }
+}
+
+/// Waits until a peer has stopped. Its kernel still answers, so TCP would keep its holds for ever.
+async fn silence(heard: &AtomicBool, patience: Duration) {
+    // Counted and not timed, so that a pause of this process is not the peer's fault.
+    const CHECKS: u32 = 4;
+    let mut silent_checks = 0;
+    while silent_checks < CHECKS {
+        tokio::time::sleep(patience / CHECKS).await;
+        silent_checks = if heard.swap(false, Relaxed) { 0 } else { silent_checks + 1 };
     }
 }
 

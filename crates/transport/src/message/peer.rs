@@ -6,6 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst},
     },
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -13,7 +14,7 @@ use serde::Serialize;
 use tensorferry_protocol::{
     Error, Result,
     codec::{self, RequestHeader},
-    limits::{CONNECTION_BACKLOG_BYTES, CONNECTION_REQUESTS, MESSAGE_BYTES},
+    limits::{CONNECTION_BACKLOG_BYTES, CONNECTION_REQUESTS, MESSAGE_BYTES, SESSION_SILENCE},
 };
 use tokio::sync::{Notify, mpsc};
 
@@ -33,6 +34,11 @@ pub trait Host: Send + Sync + 'static {
     /// Called after the peer's last request has been delivered.
     fn disconnected(&self, peer: PeerId);
     fn gateway(&self, unit: &str) -> Option<Arc<Gateway>>;
+
+    /// How long a peer may be silent before its connection is closed.
+    fn patience(&self) -> Duration {
+        SESSION_SILENCE
+    }
 }
 
 /// A request that has been admitted, and not yet decoded.
@@ -151,7 +157,7 @@ impl Reception {
             replier.send(Ok(&[]), Bytes::new());
             return Ok(());
         }
-        let time = std::time::Duration::from_millis(header.timeout_millis);
+        let time = Duration::from_millis(header.timeout_millis);
         let request = Incoming {
             body: message.body.slice_ref(body),
             payload: message.payload.clone(),

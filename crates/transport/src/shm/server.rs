@@ -3,7 +3,11 @@
 use std::{
     io::{self, IoSlice},
     mem::MaybeUninit,
-    os::{fd::AsFd, linux::net::SocketAddrExt, unix::net},
+    os::{
+        fd::{AsFd, AsRawFd},
+        linux::net::SocketAddrExt,
+        unix::net,
+    },
     sync::Arc,
     time::Duration,
 };
@@ -44,9 +48,11 @@ pub(crate) async fn listen(listener: UnixListener, token: Token, gateway: Arc<Ga
 
 async fn serve(stream: UnixStream, token: Token, gateway: Arc<Gateway>) {
     fork::close_in_children(stream.as_fd());
+    let socket = stream.as_raw_fd();
+    let room = |purpose: &Purpose| handshake::check_descriptors(socket, purpose);
     let admitted = handshake::promptly(async {
         let mut framed = Framed::greet(stream, SocketType::Router).await.map_err(unreachable)?;
-        if handshake::admit(&mut framed, &token, None).await? != Purpose::SharedMemory {
+        if handshake::admit(&mut framed, &token, None, room).await? != Purpose::SharedMemory {
             return Err(ErrorKind::Protocol.error("this socket serves only shared memory"));
         }
         // The client asks with an empty message, so that its decoder cannot read the answer ahead
