@@ -11,7 +11,11 @@ use anyhow::{Context, Result};
 use tensorferry::{Batch, Column, DType, Transport};
 use tensorferry_workload::units;
 
-use crate::{ROUNDS, SHAPES, Shape, medians, node::Node, report};
+use crate::{
+    ROUNDS, SHAPES, Shape,
+    figures::{medians, private_bytes, report},
+    node::Node,
+};
 
 const WORKING_BYTES: u64 = 64 << 20;
 const IDLE_TIME: Duration = Duration::from_secs(5);
@@ -60,12 +64,6 @@ pub fn memory() -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn private_bytes(process: u32) -> Result<u64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
-    let kibibytes = status.split_whitespace().skip_while(|&word| word != "RssAnon:").nth(1);
-    Ok(kibibytes.context("no RssAnon")?.parse::<u64>()? << 10)
 }
 
 pub fn start_and_idle() -> Result<()> {

@@ -4,16 +4,21 @@
 //! baseline is measured in turn with it, so that both see the same machine.
 
 mod baselines;
+mod figures;
 mod footprint;
 mod node;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use tensorferry::{Batch, Column, DType, Query, Transport, blocking::Client};
 use tensorferry_workload::{pattern, units};
 
-use self::{baselines::Peer, node::Node};
+use self::{
+    baselines::Peer,
+    figures::{medians, report, timed},
+    node::Node,
+};
 
 const ROUNDS: usize = 9;
 const SMALL_CALLS: usize = 1000;
@@ -63,20 +68,12 @@ fn main() -> Result<()> {
     if baselines::serve_if_asked()? {
         return Ok(());
     }
-    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts = [
-        ("memory", footprint::memory as fn() -> _),
+    figures::run(&[
+        ("memory", footprint::memory),
         ("large", large),
         ("small", small),
         ("idle", footprint::start_and_idle),
-    ];
-    println!("{:<44}{:>12}{:>12}{:>9}  target", "what", "measured", "baseline", "ratio");
-    for (name, part) in parts {
-        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
-            part()?;
-        }
-    }
-    Ok(())
+    ])
 }
 
 fn large() -> Result<()> {
@@ -169,23 +166,4 @@ fn small() -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn timed<T, E>(work: impl FnOnce() -> Result<T, E>) -> Result<(Duration, T), E> {
-    let started = Instant::now();
-    work().map(|output| (started.elapsed(), output))
-}
-
-fn medians<const N: usize>(rounds: &[[Duration; N]]) -> [Duration; N] {
-    std::array::from_fn(|figure| {
-        let mut times: Vec<_> = rounds.iter().map(|round| round[figure]).collect();
-        *times.select_nth_unstable(rounds.len() / 2).1
-    })
-}
-
-fn report(what: &str, [measured, baseline, ratio]: [String; 3], target: &str, met: bool) {
-    println!(
-        "{what:<44}{measured:>12}{baseline:>12}{ratio:>9}  {target}: {}",
-        if met { "met" } else { "MISSED" }
-    );
 }
