@@ -34,7 +34,7 @@ pub struct Site {
 impl Site {
     /// This process.
     pub fn local(targets: Targets) -> Self {
-        let directory = Directory::new("local", "");
+        let directory = Directory::new("local", "", None);
         Agency::open(&directory, targets);
         Self { node: "local".into(), dial: Arc::new(move || Link::local(directory.clone())) }
     }
