@@ -19,6 +19,7 @@ use tensorferry_protocol::{
     },
     random_id,
     session::{CloseSession, Heartbeat, OpenSession, Stamped},
+    shortcut::Withdraw,
     snapshot::{Inspect, PlacedActor, Roster, Survey},
 };
 
@@ -59,7 +60,7 @@ macro_rules! catalog_requests {
 catalog_requests! {
     OpenSession, Heartbeat, CloseSession,
     ViewCluster, AwaitRoom, RegisterUnit, PollOrders,
-    Stamped<Commit>, Stamped<ReserveRows>, Stamped<Clear>, Stamped<ClearPartition>,
+    Stamped<Commit>, Stamped<Withdraw>, Stamped<ReserveRows>, Stamped<Clear>, Stamped<ClearPartition>,
     Locate, List, NextPage, ListPartitions,
     Stamped<Take>, Stamped<Claim>, Stamped<Acknowledge>, Stamped<GiveBack>, ViewReady, AwaitFields,
     Stamped<ResetTask>, Stamped<Seal>, Stamped<SetRetention>, ViewRows, ViewProgress,

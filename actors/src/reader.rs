@@ -2,6 +2,7 @@
 
 mod gather;
 mod get;
+mod shortcut;
 mod view;
 
 use std::{rc::Rc, sync::Arc};

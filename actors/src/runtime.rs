@@ -3,6 +3,7 @@
 mod directory;
 mod mailbox;
 mod metrics;
+mod shortcuts;
 
 use std::thread::JoinHandle;
 

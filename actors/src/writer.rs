@@ -4,6 +4,7 @@ mod placement;
 mod plan;
 mod put;
 mod send;
+mod shortcut;
 
 use std::{collections::HashMap, rc::Rc, sync::Arc};
 

@@ -9,12 +9,13 @@ use std::{
 
 use tensorferry_memory::Pool;
 use tensorferry_protocol::{
-    ErrorKind, Request, Result, SessionId, UnitId,
+    Error, ErrorKind, Request, Result, SessionId, UnitId,
     cluster::{ClusterView, UnitView, ViewCluster},
     controller::CONTROLLER,
     limits::HEARTBEAT_INTERVAL,
     random_id,
     session::{Change, CloseSession, Heartbeat, OpenSession, Settled, Stamp, Stamped},
+    shortcut::SHORTCUT,
 };
 use tensorferry_transport::message::{Address, Deadline};
 use tokio::sync::{Mutex, Notify};
@@ -23,6 +24,8 @@ use super::{Agent, Settings, links::Links};
 
 pub(crate) struct Session {
     pub links: Links,
+    /// The controller's node, for requests that pass through two of its actors.
+    pub shortcut: Address,
     controller: Address,
     client: String,
     id: Cell<Option<SessionId>>,
@@ -85,6 +88,7 @@ impl Session {
     pub(super) fn new(settings: &Settings, client: String) -> Rc<Self> {
         let links = Links::new(&settings.address, settings.token.clone());
         Rc::new(Self {
+            shortcut: links.node(None).actor(SHORTCUT),
             controller: links.node(None).actor(CONTROLLER),
             links,
             client,
@@ -142,25 +146,28 @@ impl Session {
         deadline: Deadline,
     ) -> Result<C::Reply> {
         let (outcome, reply_lost) = self.persist(change, deadline).await;
-        outcome.map_err(|error| {
-            let closed = error.kind() == ErrorKind::SessionClosed;
-            if closed {
-                self.forget(change.stamp.session);
-            }
-            // These say nothing of an earlier attempt. The controller's other refusals are final.
-            let inconclusive = closed
-                || error.is_link_failure()
-                || matches!(
-                    error.kind(),
-                    ErrorKind::Unauthorized | ErrorKind::Protocol | ErrorKind::LimitExceeded
-                );
-            if reply_lost && inconclusive {
-                let name = C::NAME;
-                return ErrorKind::OutcomeUnknown
-                    .error(format!("the {name} happened wholly or not at all: {error}"));
-            }
-            error
-        })
+        outcome.map_err(|error| self.judge::<C>(change.stamp, error, reply_lost))
+    }
+
+    /// What `error` says of a change, of which an earlier attempt may have lost its reply.
+    pub(crate) fn judge<C: Change>(&self, stamp: Stamp, error: Error, reply_lost: bool) -> Error {
+        let closed = error.kind() == ErrorKind::SessionClosed;
+        if closed {
+            self.forget(stamp.session);
+        }
+        // These say nothing of an earlier attempt. The controller's other refusals are final.
+        let inconclusive = closed
+            || error.is_link_failure()
+            || matches!(
+                error.kind(),
+                ErrorKind::Unauthorized | ErrorKind::Protocol | ErrorKind::LimitExceeded
+            );
+        if reply_lost && inconclusive {
+            let name = C::NAME;
+            return ErrorKind::OutcomeUnknown
+                .error(format!("the {name} happened wholly or not at all: {error}"));
+        }
+        error
     }
 
     /// Also returns whether some attempt may have arrived without its reply coming back.

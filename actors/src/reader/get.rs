@@ -13,6 +13,7 @@ use tensorferry_transport::message::Deadline;
 use super::{
     Reader,
     gather::{Finder, Miss, Reads, until_whole},
+    shortcut::{self, Reached},
 };
 use crate::{
     client::{Agent, Operation},
@@ -36,8 +37,16 @@ impl Operation for Get {
         let attempt = async |located: &Located, finder: &Finder<'_>| {
             read_privately(located, finder, deadline).await
         };
-        let (located, buffers) =
-            until_whole(agent, &self.locate, self.located, deadline, attempt).await?;
+        let reached = match self.located {
+            None => shortcut::get(agent, self.locate, deadline).await?,
+            known => Reached::Partway(self.locate, known),
+        };
+        let (located, buffers) = match reached {
+            Reached::Cells(located, buffers) => (located, buffers),
+            Reached::Partway(locate, known) => {
+                Box::pin(until_whole(agent, &locate, known, deadline, attempt)).await?
+            }
+        };
         let mut rows = Rows::described(located);
         for ((_, column), buffer) in rows.fields.iter_mut().zip(buffers) {
             column.pieces = vec![buffer];
@@ -70,7 +79,7 @@ pub(crate) fn allocate(agent: &Agent, bytes: u64) -> Result<tensorferry_memory::
     agent.pool.take(bytes as usize).map_err(io_error(format_args!("cannot allocate {bytes} bytes")))
 }
 
-fn column_bytes(column: &ColumnLayout) -> u64 {
+pub(super) fn column_bytes(column: &ColumnLayout) -> u64 {
     column.runs.iter().map(Run::bytes).fold(0, u64::saturating_add)
 }
 

@@ -4,11 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use dashmap::DashMap;
-use tensorferry_protocol::{ErrorKind, controller::CONTROLLER, limits};
+use tensorferry_protocol::{ErrorKind, controller::CONTROLLER, limits, shortcut::SHORTCUT};
 use tensorferry_transport::{
     Gateway,
     message::{Host, Incoming, PeerId},
 };
+
+use super::shortcuts::Shortcuts;
 
 /// A mailbox of any actor.
 pub(crate) trait Recipient: Send + Sync + 'static {
@@ -31,13 +33,15 @@ impl Directory {
         session_timeout: Option<Duration>,
     ) -> Arc<Self> {
         let (node, controller_address) = (node.into(), controller_address.into());
-        Arc::new(Self {
+        let directory = Arc::new(Self {
             node,
             controller_address,
             session_timeout,
             actors: DashMap::new(),
             gateways: DashMap::new(),
-        })
+        });
+        directory.add(SHORTCUT, Shortcuts(Arc::downgrade(&directory)));
+        directory
     }
 
     pub(crate) fn add(&self, name: &str, mailbox: impl Recipient) {

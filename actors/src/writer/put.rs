@@ -20,6 +20,7 @@ use super::{
     placement::{Candidate, Placer},
     plan::{Plan, plan},
     send::send,
+    shortcut::Shortcut,
 };
 use crate::{
     client::{Agent, Operation, Retry, Sequence, View},
@@ -108,6 +109,20 @@ impl Attempts<'_> {
         let extents = extents.ok_or(Setback::NoRoom { bytes })?;
         let (stamp, units) = (sequence.stamp(), &self.view.cluster.units);
         let id = ParcelId { session: stamp.session, sequence: stamp.sequence };
+        let placed = extents.iter().map(|extent| Extent {
+            bytes: extent.bytes,
+            copies: extent.copies.iter().map(|&copy| units[copy].id).collect(),
+        });
+        self.commit.change.parcel = (bytes > 0).then(|| Parcel { id, extents: placed.collect() });
+        self.commit.change.columns = columns;
+        self.commit.stamp = stamp;
+        if let Some(shortcut) = Shortcut::find(self.agent, &self.commit.change, &extents, units) {
+            let put = shortcut.put(self.agent, &self.commit, self.deadline).await;
+            if let Some(committed) = put.map_err(Setback::Commit)? {
+                return Ok(committed);
+            }
+        }
+
         let mut written = send(self.agent, id, &extents, units, self.deadline).await.map_err(
             |(unit, error)| {
                 if error.kind() == ErrorKind::Full {
@@ -118,13 +133,6 @@ impl Attempts<'_> {
             },
         )?;
 
-        let extents = extents.into_iter().map(|extent| Extent {
-            bytes: extent.bytes,
-            copies: extent.copies.iter().map(|&copy| units[copy].id).collect(),
-        });
-        self.commit.change.parcel = (bytes > 0).then(|| Parcel { id, extents: extents.collect() });
-        self.commit.change.columns = columns;
-        self.commit.stamp = stamp;
         let holders = written.leave_to_controller();
         self.agent.session.change(&self.commit, self.deadline).await.map_err(|error| {
             if error.kind() != ErrorKind::OutcomeUnknown {

@@ -17,6 +17,7 @@ pub mod queue;
 pub mod sampler;
 pub mod session;
 mod settings;
+pub mod shortcut;
 pub mod snapshot;
 mod tags;
 pub mod trial;

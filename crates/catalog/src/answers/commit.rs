@@ -7,6 +7,7 @@ use tensorferry_protocol::{
     layout::{ColumnLayout, Parcel},
     limits,
     session::Stamp,
+    shortcut::Withdraw,
 };
 
 use super::{
@@ -174,6 +175,13 @@ impl Decides<Commit> for Catalog {
         self.touch(&partition, &ids);
         self.trim_cache(&partition);
         Ok(Some(Committed { ids, skipped, stored }))
+    }
+}
+
+impl Decides<Withdraw> for Catalog {
+    /// A commit that did arrive has left its reply, so this is not reached.
+    fn decide(&mut self, _: Withdraw, _: Attempt) -> Result<Option<Committed>> {
+        Err(ErrorKind::Stale.error("the put was withdrawn after its connection broke"))
     }
 }
 

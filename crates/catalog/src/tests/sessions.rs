@@ -6,6 +6,7 @@ use tensorferry_protocol::{
     controller::{Destination, Selection},
     limits::{SESSION_REDIAL, UNIT_SILENCE},
     session::{Heartbeat, Settled, Stamped},
+    shortcut::Withdraw,
 };
 
 use super::rig::Rig;
@@ -27,6 +28,21 @@ fn a_retried_change_happens_once_and_a_settled_one_never() {
     heartbeat(&mut rig, 2, &[1]).unwrap();
     assert_eq!(rig.ask(commit).unwrap_err().kind(), ErrorKind::Stale);
     assert!(rig.catalog.state.sessions[&SessionId(1)].replies.is_empty());
+}
+
+#[test]
+fn a_withdrawal_finds_the_commit_before_it_and_bars_the_one_after() {
+    let mut rig = Rig::new();
+    let change = rig.commit_of(Destination::New(2), &["a"]);
+    let stamp = rig.stamp();
+    let committed = rig.ask(Stamped { stamp, change }).unwrap();
+    assert_eq!(rig.ask(Stamped { stamp, change: Withdraw }), Ok(committed));
+
+    let change = rig.commit_of(Destination::New(2), &["a"]);
+    let stamp = rig.stamp();
+    assert_eq!(rig.ask(Stamped { stamp, change: Withdraw }).unwrap_err().kind(), ErrorKind::Stale);
+    assert_eq!(rig.ask(Stamped { stamp, change }).unwrap_err().kind(), ErrorKind::Stale);
+    assert_eq!(rig.catalog.state.next_row, 2);
 }
 
 #[test]

@@ -54,7 +54,10 @@ pub struct Replier {
     peer: Arc<Peer>,
     id: u64,
     admitted_bytes: usize,
+    next: Option<Next>,
 }
+
+type Next = Box<dyn FnOnce(Result<&[u8], &Error>, Bytes, Replier) + Send + Sync>;
 
 impl Replier {
     pub fn peer(&self) -> PeerId {
@@ -66,8 +69,20 @@ impl Replier {
         self.peer.release(std::mem::take(&mut self.admitted_bytes));
     }
 
+    /// Hands the reply to `next` instead of the peer, with the way to answer the peer.
+    pub fn then(
+        mut self,
+        next: impl FnOnce(Result<&[u8], &Error>, Bytes, Self) + Send + Sync + 'static,
+    ) -> Self {
+        self.next = Some(Box::new(next));
+        self
+    }
+
     /// Sends a reply that [`codec::encode`] has encoded, or an error.
-    pub fn send(self, reply: Result<&[u8], &Error>, payload: Bytes) {
+    pub fn send(mut self, reply: Result<&[u8], &Error>, payload: Bytes) {
+        if let Some(next) = self.next.take() {
+            return next(reply, payload, self);
+        }
         match reply {
             Ok(encoded) => self.send_parts(&Ok::<(), Error>(()), encoded, payload),
             Err(error) => self.send_parts(&Err::<(), _>(error), &[], payload),
@@ -151,8 +166,12 @@ impl Reception {
             .map_err(|error| zmtp::invalid(error.to_string()))?;
         self.peer.requests.fetch_add(1, SeqCst);
         self.peer.backlog_bytes.fetch_add(message.bytes(), SeqCst);
-        let replier =
-            Replier { peer: self.peer.clone(), id: header.id, admitted_bytes: message.bytes() };
+        let replier = Replier {
+            peer: self.peer.clone(),
+            id: header.id,
+            admitted_bytes: message.bytes(),
+            next: None,
+        };
         if header.actor == PING {
             replier.send(Ok(&[]), Bytes::new());
             return Ok(());

@@ -1,0 +1,78 @@
+//! A small put in one round trip, where its unit is on the controller's node.
+
+use std::rc::Rc;
+
+use tensorferry_protocol::{
+    ErrorKind, ExtentId, ParcelId, Result,
+    cluster::UnitView,
+    codec,
+    controller::{Commit, Committed},
+    session::Stamped,
+    shortcut::{StoreAndCommit, Withdraw},
+    unit::{Abandon, Store},
+};
+use tensorferry_transport::message::Deadline;
+
+use super::plan::PlannedExtent;
+use crate::client::{Agent, UnitLink};
+
+/// The commit waits in the node while the unit works, so one of many rows goes the long way.
+const MOST_ROWS: usize = 1024;
+
+pub(super) struct Shortcut<'a> {
+    link: Rc<UnitLink>,
+    extent: &'a PlannedExtent,
+}
+
+impl<'a> Shortcut<'a> {
+    pub(super) fn find(
+        agent: &Agent,
+        commit: &Commit,
+        extents: &'a [PlannedExtent],
+        units: &[UnitView],
+    ) -> Option<Self> {
+        let [extent] = extents else { return None };
+        let [copy] = extent.copies[..] else { return None };
+        let unit = &units[copy].identity;
+        let link = (unit.address.is_none() && commit.rows.count() <= MOST_ROWS)
+            .then(|| agent.link(unit))?;
+        link.is_inline(extent.bytes).then_some(Self { link, extent })
+    }
+
+    /// Ends as a commit does, or with `None` if the unit refused and nothing has happened.
+    pub(super) async fn put(
+        self,
+        agent: &Agent,
+        commit: &Stamped<Commit>,
+        deadline: Deadline,
+    ) -> Result<Option<Committed>> {
+        let (Self { link, extent }, stamp, session) = (self, commit.stamp, &agent.session);
+        let parcel = ParcelId { session: stamp.session, sequence: stamp.sequence };
+        let store = Store { incarnation: link.incarnation, extent: ExtentId { parcel, index: 0 } };
+        let bytes = extent.bytes as usize;
+        let request = StoreAndCommit { unit: link.address.name().into(), bytes, store };
+        let mut payload = Vec::with_capacity(bytes + 1024);
+        extent.sources.iter().for_each(|source| payload.extend_from_slice(source));
+        codec::encode_into(commit, &mut payload);
+
+        let outcome = match session.shortcut.call_with(&request, payload.into(), deadline).await {
+            Ok((None, _)) => return Ok(None),
+            Ok((Some(committed), _)) => Ok(committed),
+            Err(error) if error.is_link_failure() => {
+                let reply_lost = error.kind() == ErrorKind::Interrupted;
+                let outcome = session.ask(&Stamped { stamp, change: Withdraw }, deadline).await;
+                outcome.map_err(|later| {
+                    let error = if later.is_link_failure() { error } else { later };
+                    session.judge::<Commit>(stamp, error, reply_lost)
+                })
+            }
+            Err(error) => Err(session.judge::<Commit>(stamp, error, false)),
+        };
+        match &outcome {
+            Ok(_) => agent.moved(&link, None, extent.bytes),
+            Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {}
+            Err(_) => link.address.notify(&Abandon { parcel }),
+        }
+        outcome.map(Some)
+    }
+}
