@@ -9,7 +9,7 @@ use std::{
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Output, Stdio},
     sync::{
-        atomic::{AtomicU32, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
         mpsc,
     },
     thread,
@@ -28,9 +28,19 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_tensorferry");
 pub const PATIENCE: Duration = Duration::from_secs(60);
 const TEST_TIME_LIMIT: Duration = Duration::from_secs(300);
 
+static IS_UNLIMITED: AtomicBool = AtomicBool::new(false);
+
+/// For a benchmark that runs for longer than any test may.
+pub fn lift_time_limit() {
+    IS_UNLIMITED.store(true, Relaxed);
+}
+
 /// Ends the whole run if the calling test outlasts its limit. Everything here calls it.
 pub fn limit_time() {
     thread_local!(static RUNNING: RefCell<Option<mpsc::Sender<()>>> = const { RefCell::new(None) });
+    if IS_UNLIMITED.load(Relaxed) {
+        return;
+    }
     RUNNING.with_borrow_mut(|running| {
         running.get_or_insert_with(|| {
             let (sender, ended) = mpsc::channel();

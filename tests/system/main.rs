@@ -2,10 +2,15 @@
 
 mod access;
 mod arena;
+mod checkpoint;
 mod commands;
 mod crashes;
+mod cuts;
 mod deploy;
 mod harness;
 mod lab;
+mod limits;
+mod overload;
+mod queue;
 mod rdma;
 mod store;

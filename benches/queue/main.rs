@@ -1,0 +1,48 @@
+//! Measures takes, the controller's memory and checkpoints. Run it with `make bench-queue`.
+//!
+//! This process has the clients. The controller and the storage units are two others.
+
+#[allow(dead_code, reason = "only the round trip is needed here")]
+#[path = "../transfers/baselines.rs"]
+mod baselines;
+mod checkpoints;
+#[path = "../transfers/figures.rs"]
+mod figures;
+#[path = "../../tests/system/harness.rs"]
+mod harness;
+mod memory;
+mod takes;
+
+use anyhow::Result;
+use tensorferry::{Batch, Column, DType};
+
+use self::{
+    figures::timed,
+    harness::{Cluster, storage},
+};
+
+fn main() -> Result<()> {
+    if baselines::serve_if_asked()? {
+        return Ok(());
+    }
+    figures::run(&[
+        ("backlog", takes::backlog),
+        ("wake-up", takes::wake_up),
+        ("rows", memory::per_row),
+        ("churn", memory::churn),
+        ("checkpoint", checkpoints::save_and_load),
+    ])
+}
+
+fn cluster(units: usize, memory: &str) -> Cluster {
+    let storage = storage("store", "storage", memory);
+    Cluster::deploy(&["control", "storage"], &format!("{storage}count = {units}\n"))
+}
+
+/// Keyed rows, with one `u64` in each of `fields` fields.
+fn numbered(rows: std::ops::Range<u64>, fields: usize) -> Result<Batch<Vec<u8>>> {
+    let values: Vec<u8> = rows.clone().flat_map(u64::to_ne_bytes).collect();
+    let column = Column::dense(DType::U64, &[rows.end - rows.start], values)?;
+    let batch = Batch::with_keys(rows.map(|row| format!("sample-{row:012}")));
+    Ok((0..fields).fold(batch, |batch, field| batch.field(format!("f{field}"), column.clone())))
+}

@@ -1,0 +1,298 @@
+//! Saving and loading checkpoints.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+};
+
+use tensorferry::{
+    Batch, Claim, Column, DType, ErrorKind, Query, Ready, Retention, Sampler, Tags, Take,
+    Transport, blocking::Client,
+};
+use tensorferry_workload::pattern;
+
+use crate::harness::{
+    BINARY, Cluster, Process, batch, command, complaint, connect, eventually, json, repository,
+    sample, skip, storage,
+};
+
+fn serve(memory: &str, units: &str) -> (Cluster, Client) {
+    let cluster = Cluster::serve(&["--memory", memory, "--units", units]);
+    let client = cluster.client(Transport::Auto);
+    (cluster, client)
+}
+
+/// All that a client can see of every row.
+fn everything(client: &Client) -> Vec<String> {
+    let mut seen = Vec::new();
+    for partition in client.partitions().unwrap() {
+        let name = &partition.name;
+        seen.push(format!("{partition:?} {:?}", client.progress(name, Some("t"), &[]).unwrap()));
+        for row in client.list(name).unwrap() {
+            seen.push(format!("{row:?}"));
+            for (_, column) in client.get(name, Query::ids([row.id])).unwrap().fields() {
+                let cell = column.cells().next().unwrap();
+                let digest = cell
+                    .bytes()
+                    .iter()
+                    .fold(0_u32, |sum, &byte| sum.wrapping_mul(31) ^ u32::from(byte));
+                seen.push(format!(
+                    "{:?} {:?} {:?} {digest}",
+                    cell.dtype(),
+                    cell.encoding(),
+                    cell.shape()
+                ));
+            }
+        }
+    }
+    seen
+}
+
+/// A little of everything that a checkpoint holds. The sample in `tests/samples` was saved from it.
+fn fill(client: &Client) {
+    let keys = ["a", "b", "c", "d", "é"];
+    let tokens =
+        Column::ragged(DType::I32, [[3], [0], [1], [7], [2]], Vec::from_iter(0..52)).unwrap();
+    let mut notes = Column::new();
+    (0..5).for_each(|length| notes.push_blob("text", vec![b'n'; length]).unwrap());
+    let tags =
+        (0..5).map(|step| Tags::from([("step".into(), step.into()), ("by".into(), "me".into())]));
+    client
+        .put_from("p", &Batch::with_keys(keys).field("x", tokens).field("note", notes).tags(tags))
+        .unwrap();
+    let reward = Column::dense(DType::F64, &[1], 0.5_f64.to_le_bytes()).unwrap();
+    client.put_from("p", &Batch::with_keys(["d"]).field("reward", reward)).unwrap();
+    client.clear("p", Query::keys(["c"])).unwrap();
+    client.reserve("p", 1).unwrap();
+    client.take("p", Take::new("t", ["x"], 1).rank(0, 0)).unwrap();
+    client.take("p", draw()).unwrap();
+    client.claim("p", Claim::new("own", [1], 0).state("state")).unwrap().unwrap();
+    client.seal("p").unwrap();
+    client
+        .set_retention("q", Retention::Cache { expire_after: None, capacity_bytes: Some(9) })
+        .unwrap();
+}
+
+fn draw() -> Take {
+    Take::new("replay", ["x"], 12).sampler(Sampler::Random { seed: 3 })
+}
+
+/// What the samplers of [`fill`] do next.
+fn samplers(client: &Client) -> (Vec<Vec<u64>>, Vec<u8>) {
+    let takes = [draw(), Take::new("t", ["x"], 1).rank(0, 0), Take::new("t", ["x"], 9)];
+    let ids =
+        takes.map(|take| client.take("p", take.at_once()).unwrap().unwrap().rows.ids().to_vec());
+    (ids.into(), client.ready("p", Ready::new("own", ["x"])).unwrap().state)
+}
+
+fn files(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    entries.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
+}
+
+#[test]
+fn a_checkpoint_loads_on_other_numbers_and_sizes_of_units() {
+    let (cluster, client) = serve("32MiB", "2");
+    let folder = cluster.folder.path().join("new/checkpoint");
+    fill(&client);
+    client.put("large", batch(&["one"], sample(5_000_001, 1))).unwrap();
+    client.put("large", batch(&Vec::from_iter(0..30), sample(30 * 100_003, 2))).unwrap();
+    let saved = json(cluster.command(&["checkpoint", "save", "--metadata", "step 7"]).arg(&folder));
+    assert_eq!((saved["rows"].as_u64(), saved["partitions"].as_u64()), (Some(36), Some(3)));
+    let expected = (everything(&client), samplers(&client));
+
+    let replicated = format!(
+        "[cluster]\nreplicas = 2\n{}{}",
+        storage("s", "a", "9MiB"),
+        storage("z", "b", "9MiB")
+    );
+    let small = format!("{}count = 5\n", storage("s", "a", "2MiB"));
+    for other in [
+        serve("16MiB", "1").0,
+        Cluster::deploy(&["a"], &small),
+        Cluster::deploy(&["a", "b"], &replicated),
+    ] {
+        let client = other.client(Transport::Auto);
+        let old = client.reserve("replaced", 100).unwrap();
+        let loaded = json(other.command(&["checkpoint", "load"]).arg(&folder));
+        assert_eq!(loaded, saved);
+        assert_eq!((everything(&client), samplers(&client)), expected);
+        assert!(client.reserve("later", 1).unwrap().start >= old.end);
+        let view = client.view("p", Query::keys(["d"]).fields(["reward"])).unwrap();
+        assert!(
+            view.field("reward").unwrap().contiguous().unwrap().as_ptr().cast::<f64>().is_aligned()
+        );
+        drop(view);
+        ["p", "large"].iter().for_each(|name| _ = client.clear_partition(name).unwrap());
+        other.wait_for_used_bytes(0);
+    }
+}
+
+#[test]
+fn the_sample_of_format_1_still_loads() {
+    let [(_a, made), (_b, loaded)] = [(); 2].map(|()| serve("8MiB", "1"));
+    fill(&made);
+    let sample = repository().join("tests/samples/checkpoint-1");
+    assert_eq!(loaded.load_checkpoint(sample).unwrap().metadata, "a sample");
+    assert_eq!((everything(&loaded), samplers(&loaded)), (everything(&made), samplers(&made)));
+}
+
+#[test]
+fn a_load_that_fails_names_the_damaged_file_and_changes_nothing() {
+    let (cluster, client) = serve("16MiB", "2");
+    let folder = cluster.folder.path().join("checkpoint");
+    client.put("p", batch(&["a", "b"], sample(3 << 20, 1))).unwrap();
+    client.save_checkpoint(&folder, "").unwrap();
+    client.put("p", batch(&["a"], sample(64, 2))).unwrap();
+    cluster.wait_for_used_bytes((3 << 19) + 64);
+    let before = everything(&client);
+
+    let files = files(&folder).into_iter().filter(|file| file.extension().unwrap() != "lock");
+    let files: Vec<_> = files.collect();
+    assert_eq!(files.len(), 4);
+    for file in files {
+        let sound = fs::read(&file).unwrap();
+        let mut flipped = sound.clone();
+        flipped[sound.len() / 2] ^= 1;
+        for damaged in [flipped, sound[..sound.len() - 2].to_vec()] {
+            fs::write(&file, damaged).unwrap();
+            let complaint = complaint(cluster.command(&["checkpoint", "load"]).arg(&folder), 1);
+            assert!(complaint.contains(file.to_str().unwrap()), "{complaint}");
+        }
+        fs::write(&file, sound).unwrap();
+    }
+    assert_eq!(everything(&client), before);
+    cluster.wait_for_used_bytes((3 << 19) + 64);
+
+    let (_small, client) = serve("2MiB", "1");
+    assert_eq!(client.load_checkpoint(&folder).unwrap_err().kind(), ErrorKind::Full);
+}
+
+#[test]
+fn a_save_is_one_moment_of_puts_and_clears_that_go_on() {
+    const ROW_BYTES: usize = 100_000;
+    let [(cluster, client), (_other, loader)] = [(); 2].map(|()| serve("32MiB", "2"));
+    let folder = cluster.folder.path().join("checkpoint");
+    let put = |step: u64| {
+        client.put("p", batch(&["a", "b"], sample(2 * ROW_BYTES, step))).unwrap();
+        client.put("q", batch(&[step], sample(ROW_BYTES, step))).unwrap();
+        client.clear("q", Query::keys([step.wrapping_sub(1).to_string()])).unwrap();
+    };
+    put(0);
+    let done = AtomicBool::new(false);
+    let check = || {
+        client.save_checkpoint(&folder, "").unwrap();
+        loader.load_checkpoint(&folder).unwrap();
+        let steps =
+            loader.list("q").unwrap().into_iter().map(|row| row.key.unwrap().parse().unwrap());
+        let steps: Vec<u64> = steps.collect();
+        let is = |partition, keys: &[String], step| {
+            let rows = loader.get(partition, Query::keys(keys)).unwrap();
+            pattern::check(rows.field("x").unwrap().contiguous().unwrap(), step).is_ok()
+        };
+        assert!(steps.len() <= 2 && steps.iter().all(|&step| is("q", &[step.to_string()], step)));
+        let pair = ["a".into(), "b".into()];
+        assert!(is("p", &pair, steps[0] + 1) || steps.len() == 1 && is("p", &pair, steps[0]));
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| (1..).take_while(|_| !done.load(Relaxed)).for_each(put));
+        let checks = scope.spawn(|| (0..10).for_each(|_| check())).join();
+        done.store(true, Relaxed);
+        checks.unwrap();
+    });
+    ["p", "q"].iter().for_each(|name| _ = client.clear_partition(name).unwrap());
+    cluster.wait_for_used_bytes(0);
+}
+
+/// `tensorferry` under strace, which gives the `nth` use of a system call in any thread a `fault`.
+fn with_fault(calls: &str, fault: &str, nth: usize) -> std::process::Command {
+    let mut strace = command("strace");
+    strace.args(["-f", "-qq", "-o", "/dev/null", "-e", &format!("trace={calls}"), "-e"]);
+    strace.args([&format!("inject={calls}:{fault}:when={nth}"), BINARY]);
+    strace
+}
+
+fn can_inject_faults() -> bool {
+    let works = with_fault("fsync", "error=EIO", 1).arg("--version").output();
+    let works = works.is_ok_and(|output| output.status.success());
+    if !works {
+        assert!(std::env::var_os("CI").is_none(), "CI must have strace");
+        skip("injecting faults needs strace");
+    }
+    works
+}
+
+/// Saves a state that is known by its metadata.
+fn save_step(client: &Client, folder: &Path, step: u64) -> tensorferry::Result<()> {
+    client.put("p", batch(&["a", "b"], sample(2 << 20, step)))?;
+    client.save_checkpoint(folder, &step.to_string()).map(drop)
+}
+
+fn load_step(client: &Client, folder: &Path) -> u64 {
+    let step = client.load_checkpoint(folder).unwrap().metadata.parse().unwrap();
+    let rows = client.get("p", Query::keys(["a", "b"])).unwrap();
+    pattern::check(rows.field("x").unwrap().contiguous().unwrap(), step).unwrap();
+    step
+}
+
+#[test]
+fn a_save_that_is_killed_or_refused_at_any_step_leaves_a_whole_checkpoint() {
+    if !can_inject_faults() {
+        return;
+    }
+    let [(cluster, client), (_other, loader)] = [(); 2].map(|()| serve("256MiB", "2"));
+    let folder = cluster.folder.path().join("checkpoint");
+    let mut survivors = [0, 0];
+    let calls =
+        ["flock", "?mkdir,?mkdirat", "fsync", "?rename,?renameat,?renameat2", "?unlink,?unlinkat"];
+    for (calls, fault) in
+        calls.iter().flat_map(|calls| [(calls, "signal=KILL"), (calls, "error=ENOSPC")])
+    {
+        for nth in 1..=6 {
+            save_step(&client, &folder, 0).unwrap();
+            assert_eq!(files(&folder).len(), 5, "what the last save left is gone");
+            client.put("p", batch(&["a", "b"], sample(2 << 20, 1))).unwrap();
+            let mut save = with_fault(calls, fault, nth);
+            save.args(["checkpoint", "save", "--metadata", "1", "--address", &cluster.address]);
+            let finished = save.arg(&folder).output().unwrap().status.success();
+            let step = load_step(&loader, &folder);
+            if finished {
+                assert_eq!(step, 1);
+                break;
+            }
+            survivors[step as usize] += 1;
+        }
+    }
+    assert!(survivors[0] >= 10 && survivors[1] >= 2, "{survivors:?}");
+    client.clear_partition("p").unwrap();
+    cluster.wait_for_used_bytes(0);
+}
+
+#[test]
+fn a_unit_that_dies_or_fills_the_disk_during_a_save_leaves_the_old_checkpoint() {
+    if !can_inject_faults() {
+        return;
+    }
+    let (cluster, loader) = serve("16MiB", "1");
+    let folder = cluster.folder.path().join("checkpoint");
+    save_step(&loader, &folder, 0).unwrap();
+    for (fault, cause) in [("signal=KILL", "store"), ("error=ENOSPC", "No space left")] {
+        let mut node = with_fault("fsync", fault, 1);
+        let (mut node, address) = Process::listening(node.args([
+            "serve",
+            "--listen",
+            "127.0.0.1:0",
+            "--memory",
+            "16MiB",
+        ]));
+        let client = connect(&address, Transport::Zmq);
+        let error = save_step(&client, &folder, 1).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+        assert_eq!((load_step(&loader, &folder), files(&folder).len()), (0, 4));
+        // Killing strace would leave the node running.
+        drop(node.child.stdin.take());
+        eventually("the node exits", || node.child.try_wait().unwrap());
+    }
+}
