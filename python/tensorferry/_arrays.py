@@ -61,7 +61,7 @@ def _has_torch() -> bool:
 
 
 def is_tensor(value: object) -> bool:
-    return "torch" in sys.modules and isinstance(value, _torch().Tensor)
+    return (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.Tensor)
 
 
 def memory_of(value: Any) -> Memory | None:
@@ -70,7 +70,7 @@ def memory_of(value: Any) -> Memory | None:
     It copies only what is strided or not in host memory.
     """
     kind = type(value)
-    if "torch" in sys.modules and kind is _torch().Tensor:
+    if sys.modules.get("torch") and kind is _torch().Tensor:
         return _tensor_memory(value)
     if kind is np.ndarray or kind is np.memmap:
         name = _NUMPY_NAMES.get(value.dtype)

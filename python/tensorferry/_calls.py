@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from . import _asyncio
+from ._results import Rows, Run
 
 if TYPE_CHECKING:
     from . import _native
@@ -32,17 +34,36 @@ class Settings(NamedTuple):
     allow_pickle: bool
 
 
+class Hooks(NamedTuple):
+    """What the extension calls to encode values and to build results."""
+
+    encode_cell: Callable[[Any], _native.Memory | _native.Blob]
+    encode_tag: Callable[[Any], Any]
+    unpickle: Callable[[bytes], Any]
+    rows: type[Rows] = Rows
+    run: type[Run] = Run
+
+
 @dataclass(slots=True)
 class Connection:
     """What the blocking and the async face of one client share."""
 
     native: _native.Client
+    queue: _native.Queue
     settings: Settings
     node: Node | None = None
 
 
 class Connected:
     _connection: Connection
+
+
+def token_or_default(token: str | None) -> str | None:
+    return token if token is not None else os.environ.get("TENSORFERRY_TOKEN", "").strip() or None
+
+
+def nothing(_: object) -> None:
+    return None
 
 
 def unchanged(reply: T) -> T:

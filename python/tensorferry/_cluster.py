@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from . import _native
 from ._calls import Connection, Pending, unchanged
 
 
@@ -25,4 +26,4 @@ def load_checkpoint(self: Connection, path: str | os.PathLike[str]) -> Pending[d
 
 def status(self: Connection) -> Pending[dict[str, Any]]:
     """The actors, their links and their counters, as `tensorferry status --json` gives them."""
-    return self.native.status(), json.loads
+    return _native.status(self.settings.address, self.settings.token), json.loads

@@ -41,7 +41,7 @@ def _source(name: str, column: Any) -> Source:
             return "dense", memory
         if column.ndim:
             return "cells", list(column)
-    if "tensordict" in sys.modules:
+    if sys.modules.get("tensordict"):
         from ._tensordict import cells_of
 
         if (cells := cells_of(column)) is not None:

@@ -7,10 +7,9 @@ import os
 import sys
 
 from . import _native, _objects
-from ._calls import Connection, Settings
+from ._calls import Connection, Hooks, Settings, token_or_default
 from ._client import AsyncClient, Client
 from ._node import Node
-from ._results import Rows, Run
 
 
 def connect(
@@ -32,17 +31,19 @@ def connect(
     that a value names.
     """
     address = address or os.environ.get("TENSORFERRY_ADDRESS")
-    if not address and "ray" in sys.modules and sys.modules["ray"].is_initialized():
+    if not address and sys.modules.get("ray") and sys.modules["ray"].is_initialized():
         from . import ray
 
         cluster = ray.start()
         address, token = cluster.address, cluster.token
     if not address:
         return start(token=token, transport=transport, timeout=timeout, allow_pickle=allow_pickle)
-    token = token or os.environ.get("TENSORFERRY_TOKEN")
-    hooks = (Rows, Run, _objects.encode_cell, _objects.encode_tag, _objects.Decoder(allow_pickle))
+    token = token_or_default(token)
+    hooks = Hooks(_objects.encode_cell, _objects.encode_tag, _objects.Decoder(allow_pickle).pickled)
     native = _native.connect(address, token, transport, timeout, hooks).wait()
-    return Client(Connection(native, Settings(address, token, transport, timeout, allow_pickle)))
+    return Client(
+        Connection(native, native.queue, Settings(address, token, transport, timeout, allow_pickle))
+    )
 
 
 async def connect_async(

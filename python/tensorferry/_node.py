@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from . import _native
+from ._calls import token_or_default
 
 
 class Node:
@@ -26,10 +27,12 @@ class Node:
         """Starts a whole cluster: a controller, and `units` storage units that share `memory`.
 
         `memory` is bytes or a size such as `"4GiB"`. It defaults to half of what the machine or
-        container has, and is committed only a little ahead of use. Any `listen` address but
+        container has free, and is committed only a little ahead of use. Any `listen` address but
         loopback needs a token. `http` is the address for metrics.
         """
-        return cls(_native.Node.serve(_size(memory), units, listen, token, http))
+        token = token_or_default(token)
+        node = cls(_native.Node.serve(_size(memory), units, listen, token, http))
+        return node._once_known_to(node.address, token)
 
     @classmethod
     def join(
@@ -45,7 +48,9 @@ class Node:
 
         It listens by default on a free port of the interface that leads to `address`.
         """
-        return cls(_native.Node.join(address, _size(memory), units, listen, token))
+        token = token_or_default(token)
+        node = cls(_native.Node.join(address, _size(memory), units, listen, token))
+        return node._once_known_to(address, token)
 
     @classmethod
     def from_file(
@@ -54,6 +59,14 @@ class Node:
         """Starts the node called `name` in a deployment file."""
         deployment, its_token, _ = _native.read_deployment(os.fspath(path))
         return cls(_native.Node.from_json(deployment, name, token or its_token))
+
+    def _once_known_to(self, controller: str, token: str | None) -> Node:
+        try:
+            _native.await_units(controller, token, self._native.units).wait()
+        except BaseException:
+            self.close()
+            raise
+        return self
 
     @property
     def address(self) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ._calls import DEFAULT_PARTITION, Connection, Pending, unchanged
+from ._calls import DEFAULT_PARTITION, Connection, Pending, nothing, unchanged
 from ._queue import Where
 from ._results import Rows
 
@@ -38,14 +38,14 @@ def clear_partition(self: Connection, partition: str = DEFAULT_PARTITION) -> Pen
 
 def seal(self: Connection, partition: str = DEFAULT_PARTITION) -> Pending[None]:
     """Refuses new rows from now on, so that consumers drain the partition and see its end."""
-    return self.native.seal(partition), unchanged
+    return self.queue.seal(partition), nothing
 
 
 def free_when_consumed(
     self: Connection, tasks: Sequence[str], *, partition: str = DEFAULT_PARTITION
 ) -> Pending[None]:
     """Frees each row once all `tasks` have read it. With no tasks, rows stay until cleared."""
-    return self.native.free_when_consumed(partition, tasks), unchanged
+    return self.queue.free_when_consumed(partition, tasks), nothing
 
 
 def make_cache(
@@ -59,4 +59,4 @@ def make_cache(
 
     It also drops those unused for `expire_after` seconds, and any past `capacity_bytes`.
     """
-    return self.native.make_cache(partition, expire_after, capacity_bytes), unchanged
+    return self.queue.make_cache(partition, expire_after, capacity_bytes), nothing

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _arrays, _columns
-from ._calls import DEFAULT_PARTITION, Connection, Pending, unchanged
+from ._calls import DEFAULT_PARTITION, Connection, Pending, nothing, unchanged
 from ._results import Batch, Progress, Ready, Rows
 from ._store import batch_maker
 from .errors import InvalidInputError
 from .samplers import Rank, Sampler
 
 if TYPE_CHECKING:
-    from ._native import Lease
+    from ._native import Lease, Offer
 
 Where = Sequence[tuple[str, str, Any]]
 
@@ -43,9 +43,20 @@ def take(
     `where` is as for `list`. With `lease`, the rows are offered again unless they are passed to
     `acknowledge`. See `tensorferry.samplers` for `sampler` and `rank`, and `get` for the rest.
     """
-    finish = batch_maker(self, layout, ragged_axes, arrays)
+    decode = batch_maker(self, layout, ragged_axes, arrays)
+
+    def finish(reply: tuple[Any, Offer]) -> Batch:
+        read, offer = reply
+        try:
+            batch = decode(read)
+        except BaseException:
+            offer.refuse()
+            raise
+        batch.rows._lease = offer.accept()
+        return batch
+
     demand = (partition, task, fields, where)
-    return self.native.take(demand, count, timeout, sampler, rank, lease, True), finish
+    return self.queue.take(demand, count, timeout, sampler, rank, lease, True), finish
 
 
 def take_rows(
@@ -63,18 +74,24 @@ def take_rows(
 ) -> Pending[Rows]:
     """Like `take`, but only describes the rows, so that another process can read them."""
     demand = (partition, task, fields, where)
-    call = self.native.take(demand, count, timeout, sampler, rank, lease, False)
-    return call, lambda reply: reply[0]
+    call = self.queue.take(demand, count, timeout, sampler, rank, lease, False)
+    return call, _accepted
+
+
+def _accepted(reply: tuple[Rows, Offer]) -> Rows:
+    rows, offer = reply
+    rows._lease = offer.accept()
+    return rows
 
 
 def acknowledge(self: Connection, taken: Batch | Rows) -> Pending[None]:
     """Ends a lease: its rows are consumed."""
-    return _lease(taken).acknowledge(), unchanged
+    return _lease(taken).end(True), nothing
 
 
 def give_back(self: Connection, taken: Batch | Rows) -> Pending[None]:
     """Ends a lease: its rows are offered again."""
-    return _lease(taken).give_back(), unchanged
+    return _lease(taken).end(False), nothing
 
 
 def _lease(taken: Batch | Rows) -> Lease:
@@ -100,7 +117,7 @@ def ready(
     It waits for `at_least` rows, for another claim or for `timeout`, and then gives what there is.
     `describe` adds keys, tags and shapes to the ids.
     """
-    call = self.native.ready((partition, task, fields, where), at_least, timeout, describe)
+    call = self.queue.ready((partition, task, fields, where), at_least, timeout, describe)
     return call, lambda reply: Ready(*reply)
 
 
@@ -114,7 +131,7 @@ def claim(
     partition: str = DEFAULT_PARTITION,
 ) -> Pending[bool]:
     """Consumes rows and stores a sampler's `state`, unless the task has moved past `version`."""
-    return self.native.claim(partition, task, ids, version, state), unchanged
+    return self.queue.claim(partition, task, ids, version, state), unchanged
 
 
 def progress(
@@ -125,14 +142,18 @@ def progress(
     partition: str = DEFAULT_PARTITION,
 ) -> Pending[Progress]:
     """Which rows have `fields`, and which of them `task` has consumed."""
-    return self.native.progress(partition, task, fields), lambda reply: Progress(*reply)
+    return self.queue.progress(partition, task, fields), lambda reply: Progress(*reply)
 
 
 def reset(
-    self: Connection, task: str | None = None, *, partition: str = DEFAULT_PARTITION
+    self: Connection,
+    task: str | None = None,
+    *,
+    partition: str = DEFAULT_PARTITION,
+    keep_state: bool = False,
 ) -> Pending[None]:
-    """Offers every row again to `task`, or to all tasks."""
-    return self.native.reset(partition, task), unchanged
+    """Offers every row again to `task`, or to all tasks. `keep_state` spares samplers' state."""
+    return self.queue.reset(partition, task, keep_state), nothing
 
 
 def wait_for(
@@ -145,4 +166,4 @@ def wait_for(
     timeout: float | None = None,
 ) -> Pending[None]:
     """Waits until these rows exist and have all `fields`."""
-    return self.native.wait_for(partition, keys, ids, fields, timeout), unchanged
+    return self.queue.wait_for(partition, keys, ids, fields, timeout), nothing

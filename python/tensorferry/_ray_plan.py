@@ -39,7 +39,8 @@ class Plan:
 
     def start(self, node: PlannedNode, controller: str | None) -> Node:
         if self.deployment is not None:
-            return Node(_native.Node.from_json(self.deployment, node.name, self.token))
+            started = Node(_native.Node.from_json(self.deployment, node.name, self.token))
+            return started._once_known_to(controller or started.address, self.token)
         memory, units, listen = self.memory, self.units, join_host_port(node.ip, 0)
         if controller is not None:
             return Node.join(

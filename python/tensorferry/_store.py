@@ -106,12 +106,12 @@ def get(
             raise InvalidInputError(
                 "out= names the fields and fills every row; leave out fields, view and skip_*"
             )
-        targets = [(name, _arrays.writable_memory_of(name, array)) for name, array in out.items()]
-        call = self.native.get_into(partition, keys, ids, targets, with_tags)
-        return call, lambda rows: _batch(rows, dict(out.items()))
+        targets = [_arrays.writable_memory_of(name, array) for name, array in out.items()]
+        wanted = (partition, keys, ids, [*out.keys()], False, False, with_tags)
+        return self.native.get_into(wanted, targets), lambda rows: _batch(rows, dict(out.items()))
     finish = batch_maker(self, layout, ragged_axes, arrays or ("numpy" if view else None))
-    wanted = (partition, keys, ids, fields, skip_absent_fields, skip_missing, with_tags)
-    return self.native.get(wanted, view), finish
+    choice = (fields, skip_absent_fields, skip_missing, with_tags)
+    return self.native.get((partition, keys, ids, *choice), view), finish
 
 
 def batch_maker(
