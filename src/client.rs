@@ -50,6 +50,12 @@ impl Client {
         Self { actors: self.actors.clone(), timeout }
     }
 
+    /// For the Python package, which keeps a take undecided until it has decoded the rows.
+    #[doc(hidden)]
+    pub fn actors(&self) -> &client::Client {
+        &self.actors
+    }
+
     /// Writes rows, and returns their ids. If the store is full, it waits for room.
     pub async fn put(&self, partition: &str, batch: Batch) -> Result<Rows<()>> {
         self.actors.run(Put { partition: partition.into(), batch }, self.timeout).await
@@ -128,7 +134,8 @@ impl Client {
         (rows, futures::future::join_all(returned).await)
     }
 
-    pub(crate) async fn fill(
+    #[doc(hidden)]
+    pub async fn fill(
         &self,
         partition: &str,
         query: Query,

@@ -134,7 +134,7 @@ impl<D> Column<D> {
 
     /// Each cell's dtype, or `None` for a blob, and its shape. A blob's shape is its length.
     pub fn shapes(&self) -> impl Iterator<Item = (Option<DType>, &[u64])> {
-        self.forms().map(|form| (dtype(form), &form.shape[..]))
+        self.forms().map(|form| (form.element.dtype(), &form.shape[..]))
     }
 
     /// Whether the bytes are the store's own memory, which stays held until they are dropped.
@@ -145,6 +145,11 @@ impl<D> Column<D> {
     /// The buffers that, back to back, hold the cells back to back.
     pub fn into_buffers(self) -> Vec<D> {
         self.pieces
+    }
+
+    #[doc(hidden)]
+    pub fn buffers(&self) -> &[D] {
+        &self.pieces
     }
 
     #[doc(hidden)]
@@ -165,13 +170,6 @@ fn check_size(needed: u64, given: u64) -> Result<()> {
         .error(format!("the dtype and shape need {needed} bytes, but the data has {given}")))
 }
 
-fn dtype(form: &Form) -> Option<DType> {
-    match form.element {
-        Element::Tensor(dtype) => Some(dtype),
-        Element::Blob(_) => None,
-    }
-}
-
 /// One field's value in one row: a tensor or a blob.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cell<'a> {
@@ -182,7 +180,7 @@ pub struct Cell<'a> {
 impl<'a> Cell<'a> {
     /// A tensor's dtype.
     pub fn dtype(&self) -> Option<DType> {
-        dtype(self.form)
+        self.form.element.dtype()
     }
 
     /// A blob's encoding.

@@ -124,6 +124,12 @@ impl<T> Receipt<T> {
         Self { value, lease: None, held: false }
     }
 
+    /// The value, ahead of the decision.
+    pub fn split(self) -> (T, Receipt<()>) {
+        let Self { value, lease, held } = self;
+        (value, Receipt { value: (), lease, held })
+    }
+
     pub fn accept(self) -> (T, Option<Lease>) {
         let Self { value, mut lease, held } = self;
         lease.take_if(|_| !held).into_iter().for_each(Lease::let_stand);

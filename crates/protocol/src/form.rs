@@ -97,14 +97,20 @@ pub enum Element {
     Tensor(DType),
     /// Opaque bytes under the name of their encoding. The shape is the length.
     Blob(Arc<str>),
+    /// A tensor that was a numpy array, so that Python gives it back as one.
+    Array(DType),
 }
 
 impl Element {
-    pub fn size_bytes(&self) -> u64 {
+    pub fn dtype(&self) -> Option<DType> {
         match self {
-            Self::Tensor(dtype) => dtype.size_bytes() as u64,
-            Self::Blob(_) => 1,
+            Self::Tensor(dtype) | Self::Array(dtype) => Some(*dtype),
+            Self::Blob(_) => None,
         }
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.dtype().map_or(1, |dtype| dtype.size_bytes() as u64)
     }
 }
 

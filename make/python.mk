@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+DIST ?= dist
+EXTENSION := python/tensorferry/_native.abi3.so
+PYTHON_CRATE := --locked -p tensorferry-python --features extension
+WHEEL_PROFILE := $(if $(filter debug,$(PROFILE)),--profile dev)
+
+# With it, every process that imports torch would compile torch's source again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: test-python lint-python python-extension wheel wheel-rdma
+
+test: test-python
+lint: lint-python
+
+# uv, because pip takes minutes over torch.
+$(VENV)/.ready: pyproject.toml
+	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet uv
+	UV_NATIVE_TLS=1 $(VENV)/bin/uv pip install --quiet --python $(VENV)/bin/python --group dev
+	touch $@
+
+python-extension: ## Build the extension in place, for PYTHONPATH=python (PROFILE=release for speed)
+	$(CARGO) build $(PYTHON_CRATE) $(if $(filter release,$(PROFILE)),--release)
+	install $(or $(CARGO_TARGET_DIR),target)/$(or $(PROFILE),debug)/lib_native.so $(EXTENSION)
+
+test-python: $(VENV)/.ready python-extension ## Run the Python tests (K=pattern picks some)
+	PYTHONPATH=python $(VENV)/bin/python -m pytest $(if $(K),-k '$(K)')
+
+lint-python: $(VENV)/.ready
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/mypy
+	$(CARGO) clippy $(PYTHON_CRATE) -- -D warnings
+
+wheel: ## Build the Python wheel into dist/
+	MATURIN_PEP517_ARGS='$(WHEEL_PROFILE)' $(PYTHON) -m pip wheel --no-deps --wheel-dir $(DIST) .
+
+wheel-rdma: ## The same with RDMA, against the system's libibverbs
+	MATURIN_PEP517_ARGS='$(WHEEL_PROFILE) --features extension,rdma' \
+	  $(PYTHON) -m pip wheel --no-deps --wheel-dir $(DIST) .

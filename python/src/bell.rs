@@ -1,0 +1,66 @@
+//! Wakes an event loop from Rust's threads, without the GIL.
+
+use std::{
+    io, mem,
+    os::fd::{AsRawFd, OwnedFd, RawFd},
+    sync::{Arc, Weak},
+    task::{Wake, Waker},
+};
+
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+use rustix::event::{EventfdFlags, eventfd};
+
+#[pyclass(frozen, module = "tensorferry._native")]
+pub struct Bell(Arc<Shared>);
+
+struct Shared {
+    event: OwnedFd,
+    tickets: Mutex<Vec<u64>>,
+}
+
+struct Ring {
+    bell: Weak<Shared>,
+    ticket: u64,
+}
+
+impl Bell {
+    pub fn waker(&self, ticket: u64) -> Waker {
+        Arc::new(Ring { bell: Arc::downgrade(&self.0), ticket }).into()
+    }
+}
+
+#[pymethods]
+impl Bell {
+    #[new]
+    fn new() -> io::Result<Self> {
+        let event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Ok(Self(Arc::new(Shared { event, tickets: Mutex::default() })))
+    }
+
+    fn fileno(&self) -> RawFd {
+        self.0.event.as_raw_fd()
+    }
+
+    /// The tickets that rang since the last time.
+    fn rung(&self) -> Vec<u64> {
+        // Read first, so that a ring in between leaves the descriptor readable. It fails only when
+        // there is nothing to read.
+        let _ = rustix::io::read(&self.0.event, &mut [0; 8]);
+        mem::take(&mut self.0.tickets.lock())
+    }
+}
+
+impl Wake for Ring {
+    fn wake(self: Arc<Self>) {
+        let Some(bell) = self.bell.upgrade() else { return };
+        let mut tickets = bell.tickets.lock();
+        tickets.push(self.ticket);
+        let is_first = tickets.len() == 1;
+        drop(tickets);
+        if is_first {
+            // It fails only when the counter is full, and so already readable.
+            let _ = rustix::io::write(&bell.event, &1_u64.to_ne_bytes());
+        }
+    }
+}

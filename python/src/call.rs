@@ -1,0 +1,146 @@
+//! A request in flight, which a thread waits for or an event loop polls.
+
+use std::{
+    mem, process,
+    sync::Arc,
+    task::{Context, Poll, Wake, Waker},
+    thread::{self, Thread},
+    time::{Duration, Instant},
+};
+
+use futures::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+use tensorferry_protocol::{ErrorKind, Result};
+
+use crate::{bell::Bell, error::raise, loan::Loan};
+
+/// How long Ctrl-C may go unnoticed.
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// Turns a reply into Python objects, once the GIL is held again.
+type Finish = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
+
+enum State {
+    Running(BoxFuture<'static, Result<Finish>>),
+    Done(Result<Finish>),
+    Over,
+}
+
+#[pyclass(frozen, module = "tensorferry._native")]
+pub struct Call {
+    /// Locked only by a thread that does not wait for the GIL meanwhile.
+    state: Mutex<State>,
+    loan: Mutex<Option<Loan>>,
+    process: u32,
+}
+
+impl Call {
+    pub fn new<T: Send + 'static>(
+        request: impl Future<Output = Result<T>> + Send + 'static,
+        finish: impl FnOnce(Python<'_>, T) -> PyResult<Py<PyAny>> + Send + 'static,
+    ) -> Self {
+        let request = async move {
+            let reply = request.await?;
+            Ok(Box::new(move |py: Python<'_>| finish(py, reply)) as Finish)
+        };
+        let state = Mutex::new(State::Running(request.boxed()));
+        Self { state, loan: Mutex::default(), process: process::id() }
+    }
+
+    /// A call whose reply converts by itself.
+    pub fn plain<T>(request: impl Future<Output = Result<T>> + Send + 'static) -> Self
+    where
+        T: for<'py> IntoPyObject<'py> + Send + 'static,
+    {
+        Self::new(request, |py, reply| pyo3::IntoPyObjectExt::into_py_any(reply, py))
+    }
+
+    /// Ends `loan` when this call ends.
+    pub fn with(mut self, loan: Loan) -> Self {
+        *self.loan.get_mut() = Some(loan);
+        self
+    }
+
+    fn advance(&self, waker: &Waker) -> bool {
+        let mut state = self.state.lock();
+        if let State::Running(request) = &mut *state {
+            match request.poll_unpin(&mut Context::from_waker(waker)) {
+                Poll::Ready(reply) => *state = State::Done(reply),
+                Poll::Pending => return false,
+            }
+        }
+        true
+    }
+
+    fn advance_for(&self, time: Duration) -> bool {
+        let deadline = Instant::now() + time;
+        let waker = Waker::from(Arc::new(Unpark(thread::current())));
+        while !self.advance(&waker) {
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else { return false };
+            thread::park_timeout(left);
+        }
+        true
+    }
+
+    /// Stops the request if it still runs, and gives its reply if it has one.
+    fn end(&self, py: Python<'_>) -> Option<Result<Finish>> {
+        let state = mem::replace(&mut *self.state.lock(), State::Over);
+        let loan = self.loan.lock().take();
+        let reply = match state {
+            State::Done(reply) => Some(reply),
+            State::Running(request) if self.process != process::id() => {
+                // The threads that it would talk to are in the parent.
+                mem::forget((request, loan));
+                return None;
+            }
+            State::Running(request) => {
+                drop(request);
+                None
+            }
+            State::Over => None,
+        };
+        if let Some(loan) = loan {
+            loan.end(py);
+        }
+        reply
+    }
+}
+
+#[pymethods]
+impl Call {
+    fn wait(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        let running = matches!(*self.state.lock(), State::Running(_));
+        while running && !py.detach(|| self.advance_for(SIGNAL_INTERVAL)) {
+            py.check_signals().inspect_err(|_| self.cancel(py))?;
+        }
+        let over = || Err(ErrorKind::Closed.error("the call is over"));
+        self.end(py).unwrap_or_else(over).map_err(raise)?(py)
+    }
+
+    /// Whether the reply has come. If not, `bell` rings `ticket` when it is worth polling again.
+    fn poll(&self, py: Python<'_>, bell: &Bell, ticket: u64) -> bool {
+        let waker = bell.waker(ticket);
+        py.detach(|| self.advance(&waker))
+    }
+
+    fn cancel(&self, py: Python<'_>) {
+        self.end(py);
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        if !matches!(self.state.get_mut(), State::Over) {
+            Python::attach(|py| self.cancel(py));
+        }
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}

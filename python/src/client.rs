@@ -1,0 +1,333 @@
+//! The client, and its calls that write, read and remove rows.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use pyo3::{IntoPyObjectExt, prelude::*, types::PyTuple};
+use tensorferry::{Batch, ClientOptions, Column, DType, ListOptions, Query, Result, Rows};
+use tensorferry_actors::reader::Arrangement;
+use tensorferry_memory::{Pool, Reuse, fork::Process};
+use tensorferry_protocol::{ErrorKind, Form, controller::Selection, limits};
+
+use crate::{
+    arguments::{self, Argument, Wanted, checked, list_of},
+    call::Call,
+    error::{in_field, invalid, raise},
+    loan::{self, Loan},
+    queue::Queue,
+    source::{self, Memory},
+    values::Hooks,
+};
+
+/// What each call takes along.
+pub struct Shared {
+    pub client: tensorferry::Client,
+    pub hooks: Hooks,
+    /// For columns that must be rearranged after they were read.
+    pub pool: Pool,
+    pub timeout: Duration,
+}
+
+#[pyclass(frozen, module = "tensorferry._native")]
+pub struct Client {
+    shared: Arc<Shared>,
+    /// By address.
+    registered: Mutex<HashMap<usize, Reuse>>,
+    process: Process,
+}
+
+#[pyfunction]
+pub fn connect(
+    address: String,
+    token: Option<&str>,
+    transport: Option<&str>,
+    timeout: Option<f64>,
+    hooks: Hooks,
+) -> PyResult<Call> {
+    let timeout = arguments::seconds("timeout", timeout)?;
+    let mut options = ClientOptions::new().address(address).name("python");
+    if let Some(timeout) = timeout {
+        options = options.timeout(timeout).connect_timeout(timeout);
+    }
+    if let Some(token) = token {
+        options = options.token(token);
+    }
+    if let Some(transport) = transport {
+        options = options.transport(transport.parse().map_err(raise)?);
+    }
+    let connecting = async move { tensorferry::Client::connect_with(&options).await };
+    Ok(Call::new(connecting, move |py, client| {
+        let timeout = timeout.unwrap_or(limits::CALL_TIME);
+        let shared = Arc::new(Shared { client, hooks, pool: Pool::default(), timeout });
+        Client { shared, registered: Mutex::default(), process: Process::current() }.into_py_any(py)
+    }))
+}
+
+impl Shared {
+    /// A call whose reply needs the hooks.
+    pub fn call<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        self: &Arc<Self>,
+        request: impl FnOnce(tensorferry::Client) -> F,
+        finish: impl FnOnce(&Arc<Self>, Python<'_>, T) -> PyResult<Py<PyAny>> + Send + 'static,
+    ) -> Call {
+        let shared = self.clone();
+        Call::new(request(self.client.clone()), move |py, reply| finish(&shared, py, reply))
+    }
+
+    /// A call whose reply converts by itself.
+    pub fn plain<T, F: Future<Output = Result<T>> + Send + 'static>(
+        &self,
+        request: impl FnOnce(tensorferry::Client) -> F,
+    ) -> Call
+    where
+        T: for<'py> IntoPyObject<'py> + Send + 'static,
+    {
+        Call::plain(request(self.client.clone()))
+    }
+
+    fn described(self: &Arc<Self>, py: Python<'_>, rows: Rows<()>) -> PyResult<Py<PyAny>> {
+        self.hooks.described(py, &rows)
+    }
+}
+
+#[pymethods]
+impl Client {
+    #[getter]
+    fn queue(&self) -> Queue {
+        Queue(self.shared.clone())
+    }
+
+    #[expect(clippy::too_many_arguments, reason = "they are those of the Python method")]
+    fn put(
+        &self,
+        partition: String,
+        keys: &Argument<'_>,
+        ids: &Argument<'_>,
+        sources: Vec<(Argument<'_>, Bound<'_, PyTuple>)>,
+        tags: &Argument<'_>,
+        if_absent: bool,
+        describe: bool,
+    ) -> PyResult<Call> {
+        let (py, hooks, loan) = (keys.py(), &self.shared.hooks, Loan::shared());
+        let mut columns = Vec::with_capacity(sources.len());
+        for (name, source) in sources {
+            let name: String = checked(&name, "a field's name must be a string")?;
+            let column = source::column(&source, hooks.encode_cell.bind(py), &loan);
+            let column = column.map_err(|error| in_field(py, &name, error))?;
+            columns.push((name, column));
+        }
+        let tags = (!tags.is_none()).then(|| hooks.tags(tags)).transpose()?;
+        let rows = columns.first().map(|(_, column)| column.len()).or(tags.as_ref().map(Vec::len));
+        let mut batch = match (arguments::selection(keys, ids)?, rows) {
+            (Some(Selection::Keys(keys)), _) => Batch::with_keys(keys),
+            (Some(Selection::Ids(ids)), _) => Batch::with_ids(ids),
+            (None, Some(rows)) => Batch::new(rows),
+            (None, None) => return Err(invalid("a put of new rows needs fields or tags")),
+        };
+        batch = columns.into_iter().fold(batch, |batch, (name, column)| batch.field(name, column));
+        batch = batch.tags(tags.unwrap_or_default());
+        if describe {
+            batch = batch.describe();
+        }
+        Ok(self.write(partition, batch, if_absent).with(loan))
+    }
+
+    fn put_from(
+        &self,
+        partition: String,
+        keys: &Argument<'_>,
+        field: String,
+        addresses: &Argument<'_>,
+        sizes: &Argument<'_>,
+        if_absent: bool,
+    ) -> PyResult<Call> {
+        let (keys, loan, mut column) = (arguments::keys(keys)?, Loan::awaited(), Column::new());
+        for (address, size) in regions(keys.len(), addresses, sizes)? {
+            let data = loan.source(address, size)?;
+            column.push_tensor(DType::U8, &[size as u64], data).map_err(raise)?;
+        }
+        Ok(self.write(partition, Batch::with_keys(keys).field(field, column), if_absent).with(loan))
+    }
+
+    fn get(&self, wanted: Wanted<'_>, view: bool) -> PyResult<Call> {
+        let (partition, query) = wanted.into_query()?;
+        let request = async move |client: tensorferry::Client| match view {
+            true => client.view(&partition, query).await,
+            false => client.get(&partition, query).await,
+        };
+        Ok(self.shared.call(request, move |shared, py, rows| {
+            shared.hooks.read(py, rows, &shared.pool, !view)?.into_py_any(py)
+        }))
+    }
+
+    fn get_into(&self, wanted: Wanted<'_>, out: Vec<Argument<'_>>) -> PyResult<Call> {
+        let ((partition, query), loan) = (wanted.into_query()?, Loan::awaited());
+        let (mut targets, mut forms) = (Vec::new(), Vec::new());
+        for memory in &out {
+            let memory = Memory::from_python(memory)?;
+            loan.keep(&memory.owner);
+            targets.push(loan.target(memory.address, memory.form.bytes() as usize)?);
+            forms.push(memory.form);
+        }
+        let request = async move |client: tensorferry::Client| {
+            // Checked first, to leave the arrays untouched, and again in case a put came between.
+            check_forms(&client.describe(&partition, query.clone()).await?, &forms)?;
+            let rows = client.fill(&partition, query, Arrangement::PerField, targets).await?;
+            check_forms(&rows, &forms).map(|()| rows)
+        };
+        Ok(self.shared.call(request, Shared::described).with(loan))
+    }
+
+    fn get_into_addresses(
+        &self,
+        partition: String,
+        keys: &Argument<'_>,
+        field: String,
+        addresses: &Argument<'_>,
+        sizes: &Argument<'_>,
+    ) -> PyResult<Call> {
+        let (keys, loan) = (arguments::keys(keys)?, Loan::awaited());
+        let count = keys.len();
+        let targets = regions(count, addresses, sizes)?.map(|(at, size)| loan.target(at, size));
+        let targets = targets.collect::<PyResult<_>>()?;
+        let query = Query::keys(keys).fields([field]).skip_missing();
+        let request = async move |client: tensorferry::Client| {
+            let rows = client.fill(&partition, query, Arrangement::PerRow, targets).await?;
+            let runs = rows.fields().flat_map(|(_, column)| column.runs());
+            let mut found =
+                runs.flat_map(|(rows, form)| std::iter::repeat_n(form.bytes(), *rows as usize));
+            let mut missing = rows.skipped().iter().peekable();
+            let size = |position| match missing.next_if_eq(&&position) {
+                Some(_) => None,
+                None => found.next(),
+            };
+            Ok((0..count).map(size).collect::<Vec<_>>())
+        };
+        Ok(self.shared.plain(request).with(loan))
+    }
+
+    fn register_buffer(&self, address: usize, size: usize) -> PyResult<()> {
+        let announced = loan::announce(address, size)?;
+        self.registered.lock().insert(address, announced);
+        Ok(())
+    }
+
+    fn unregister_buffer(&self, address: usize) -> PyResult<()> {
+        let announced = self.registered.lock().remove(&address);
+        announced
+            .map(drop)
+            .ok_or_else(|| invalid(format!("no buffer is registered at {address:#x}")))
+    }
+
+    fn describe(&self, wanted: Wanted<'_>) -> PyResult<Call> {
+        let (partition, query) = wanted.into_query()?;
+        let request =
+            async move |client: tensorferry::Client| client.describe(&partition, query).await;
+        Ok(self.shared.call(request, Shared::described))
+    }
+
+    fn reserve(&self, partition: String, count: &Argument<'_>) -> PyResult<Call> {
+        let count = arguments::count(count)?;
+        Ok(self
+            .shared
+            .plain(async move |client| Ok(client.reserve(&partition, count).await?.start)))
+    }
+
+    fn clear(
+        &self,
+        partition: String,
+        keys: &Argument<'_>,
+        ids: &Argument<'_>,
+        fields: &Argument<'_>,
+    ) -> PyResult<Call> {
+        let query = arguments::query(keys, ids, fields)?;
+        Ok(self.shared.plain(async move |client| client.clear(&partition, query).await))
+    }
+
+    fn clear_partition(&self, partition: String) -> Call {
+        self.shared.plain(async move |client| client.clear_partition(&partition).await)
+    }
+
+    fn list(
+        &self,
+        partition: String,
+        conditions: &Argument<'_>,
+        after: Option<u64>,
+        limit: Option<usize>,
+    ) -> PyResult<Call> {
+        let filters = self.shared.hooks.filters(conditions)?;
+        let options = filters.into_iter().fold(ListOptions::new(), ListOptions::filter);
+        let options = after.into_iter().fold(options, ListOptions::after);
+        let options = limit.into_iter().fold(options, ListOptions::limit);
+        let request =
+            async move |client: tensorferry::Client| client.list_with(&partition, options).await;
+        Ok(self.shared.call(request, |shared, py, rows| shared.hooks.listed(py, &rows)))
+    }
+
+    fn partitions(&self) -> Call {
+        self.shared.plain(async |client| {
+            let partitions = client.partitions().await?;
+            Ok(partitions.into_iter().map(|partition| partition.name).collect::<Vec<_>>())
+        })
+    }
+
+    fn save_checkpoint(&self, path: std::path::PathBuf, metadata: String) -> Call {
+        let request =
+            async move |client: tensorferry::Client| client.save_checkpoint(&path, &metadata).await;
+        self.shared.call(request, |_, py, _| Ok(py.None()))
+    }
+
+    fn load_checkpoint(&self, path: std::path::PathBuf) -> Call {
+        self.shared.plain(async move |client| Ok(client.load_checkpoint(&path).await?.metadata))
+    }
+
+    fn close(&self, py: Python<'_>) {
+        py.detach(|| futures::executor::block_on(self.shared.client.close()));
+        self.registered.lock().clear();
+        if self.process.is_current() {
+            self.shared.pool.empty();
+        }
+    }
+}
+
+impl Client {
+    fn write(&self, partition: String, batch: Batch, if_absent: bool) -> Call {
+        let batch = if if_absent { batch.if_absent() } else { batch };
+        let request = async move |client: tensorferry::Client| client.put(&partition, batch).await;
+        self.shared.call(request, Shared::described)
+    }
+}
+
+fn regions(
+    keys: usize,
+    addresses: &Argument<'_>,
+    sizes: &Argument<'_>,
+) -> PyResult<impl Iterator<Item = (usize, usize)> + use<>> {
+    let addresses: Vec<usize> = list_of(addresses, "addresses must be a list of whole numbers")?;
+    let sizes: Vec<usize> = list_of(sizes, "sizes must be a list of whole numbers")?;
+    if (addresses.len(), sizes.len()) != (keys, keys) {
+        let (addresses, sizes) = (addresses.len(), sizes.len());
+        return Err(invalid(format!("{keys} keys have {addresses} addresses and {sizes} sizes")));
+    }
+    Ok(addresses.into_iter().zip(sizes))
+}
+
+/// Whether each field is one tensor of the dtype and shape of its `out` array.
+fn check_forms(rows: &Rows<()>, out: &[Form]) -> Result<()> {
+    for ((name, column), out) in rows.fields().zip(out) {
+        let (dtype, count) = (out.element.dtype(), rows.len() as u64);
+        let other =
+            column.shapes().find(|&cell| cell != (dtype, out.shape.get(1..).unwrap_or(&[])));
+        if other.is_some() || out.shape.first() != Some(&count) {
+            let name_of = |dtype: Option<DType>| dtype.map_or("object", DType::long_name);
+            let (stored, shape) = other.or(column.shapes().next()).unwrap_or((dtype, &[]));
+            return Err(ErrorKind::InvalidInput.error(format!(
+                "field {name:?} has {count} rows with cells of {} {shape:?}, but out is {} {:?}",
+                name_of(stored),
+                name_of(dtype),
+                out.shape
+            )));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,121 @@
+//! A column that was read, from which Python builds a tensor or a list.
+
+use std::{io, iter};
+
+use bytes::Bytes;
+use pyo3::{
+    intern,
+    prelude::*,
+    types::{PyBytes, PyList, PyString},
+};
+use tensorferry_memory::{Pieces, Pool};
+use tensorferry_protocol::{Element, Form};
+
+use crate::{arguments::Argument, loan::Buffer};
+
+pub const BYTES: &str = "bytes";
+pub const TEXT: &str = "utf-8";
+const PICKLE: &str = "pickle";
+
+/// Marks an axis on which the cells differ.
+const VARIES: i64 = -1;
+
+#[pyclass(frozen, module = "tensorferry._native")]
+pub struct Column {
+    cells: tensorferry::Column,
+    pool: Pool,
+    writable: bool,
+}
+
+impl Column {
+    pub fn new(cells: tensorferry::Column, pool: Pool, writable: bool) -> Self {
+        Self { cells, pool, writable }
+    }
+
+    fn forms(&self) -> impl Iterator<Item = &Form> {
+        self.cells.runs().iter().flat_map(|(rows, form)| iter::repeat_n(form, *rows as usize))
+    }
+
+    fn concatenated(&self, axis: usize) -> io::Result<Bytes> {
+        let mut joined = self.pool.take(self.cells.size_bytes() as usize)?;
+        let slabs = self.forms().next().map_or(0, |form| form.shape[..axis].iter().product());
+        if let Some(slab_bytes) = joined.len().checked_div(slabs as usize) {
+            let mut offset = 0;
+            for cell in self.cells.cells().filter(|cell| !cell.bytes().is_empty()) {
+                let bytes = cell.bytes().len() / slabs as usize;
+                for (slab, part) in cell.bytes().chunks_exact(bytes).enumerate() {
+                    joined[slab * slab_bytes + offset..][..bytes].copy_from_slice(part);
+                }
+                offset += bytes;
+            }
+        }
+        Ok(Bytes::from_owner(joined))
+    }
+}
+
+#[pymethods]
+impl Column {
+    fn common(&self) -> Option<(usize, &'static str, Vec<i64>, bool)> {
+        let ((_, first), others) = self.cells.runs().split_first()?;
+        let dtype = first.element.dtype()?;
+        let mut shape: Vec<_> = first.shape.iter().map(|&side| side as i64).collect();
+        for (_, form) in others {
+            if form.element != first.element || form.shape.len() != shape.len() {
+                return None;
+            }
+            for (common, &side) in shape.iter_mut().zip(&form.shape) {
+                if *common != side as i64 {
+                    *common = VARIES;
+                }
+            }
+        }
+        let is_numpy = matches!(first.element, Element::Array(_));
+        Some((self.cells.len(), dtype.long_name(), shape, is_numpy))
+    }
+
+    /// The cells must differ on no other axis.
+    fn joined(&self, py: Python<'_>, axis: usize) -> io::Result<Buffer> {
+        let bytes = match self.cells.buffers() {
+            [whole] if axis == 0 || self.cells.len() == 1 => whole.clone(),
+            _ => py.detach(|| self.concatenated(axis))?,
+        };
+        Ok(Buffer { bytes, writable: self.writable })
+    }
+
+    fn offsets(&self, axis: usize) -> io::Result<Buffer> {
+        let mut offsets = self.pool.take((self.cells.len() + 1) * size_of::<u64>())?;
+        let ends = self.forms().scan(0, |end, form| {
+            *end += form.shape[axis];
+            Some(*end)
+        });
+        for (slot, offset) in offsets.as_chunks_mut().0.iter_mut().zip(iter::once(0).chain(ends)) {
+            *slot = u64::to_ne_bytes(offset);
+        }
+        Ok(Buffer { bytes: Bytes::from_owner(offsets), writable: true })
+    }
+
+    fn cells<'py>(&self, decoder: &Argument<'py>) -> PyResult<Bound<'py, PyList>> {
+        let py = decoder.py();
+        let values = PyList::empty(py);
+        let mut pieces = Pieces::new(self.cells.buffers().to_vec());
+        for form in self.forms() {
+            // A cell that was read lies in one piece, or in none if it is empty.
+            let bytes = pieces.take(form.bytes() as usize).pop().unwrap_or_default();
+            let buffer = |bytes| Buffer { bytes, writable: self.writable };
+            values.append(match &form.element {
+                Element::Blob(encoding) => match &**encoding {
+                    TEXT => PyString::from_bytes(py, &bytes)?.into_any(),
+                    BYTES => PyBytes::new(py, &bytes).into_any(),
+                    PICKLE => decoder.call_method1(intern!(py, "pickled"), (&bytes[..],))?,
+                    other => decoder.call_method1(intern!(py, "blob"), (buffer(bytes), other))?,
+                },
+                Element::Tensor(dtype) | Element::Array(dtype) => {
+                    let is_numpy = matches!(form.element, Element::Array(_));
+                    let tensor = (buffer(bytes), dtype.long_name(), &form.shape[..], is_numpy);
+                    decoder.call_method1(intern!(py, "tensor"), tensor)?
+                }
+            })?;
+        }
+        Ok(values)
+    }
+}

@@ -1,0 +1,36 @@
+//! `tensorferry._native`, the private half of the Python package. `_native.pyi` describes it.
+#![cfg(feature = "extension")]
+
+mod arguments;
+mod bell;
+mod call;
+mod client;
+mod column;
+mod error;
+mod loan;
+mod node;
+mod queue;
+mod source;
+mod survey;
+mod values;
+
+use std::ffi::OsString;
+
+use pyo3::prelude::*;
+
+#[pyfunction]
+fn run_command(py: Python<'_>, python: OsString, arguments: Vec<OsString>) -> u8 {
+    let program = vec![python, "-m".into(), "tensorferry".into()];
+    py.detach(|| tensorferry::cli::run(program, arguments))
+}
+
+#[pymodule(gil_used = true)]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<bell::Bell>()?;
+    module.add_class::<node::Node>()?;
+    module.add_function(wrap_pyfunction!(client::connect, module)?)?;
+    module.add_function(wrap_pyfunction!(node::read_deployment, module)?)?;
+    module.add_function(wrap_pyfunction!(survey::await_units, module)?)?;
+    module.add_function(wrap_pyfunction!(run_command, module)?)
+}

@@ -1,0 +1,126 @@
+//! The hand-over of memory between Python and Rust, in both directions.
+#![allow(unsafe_code)]
+
+use std::{ptr, slice, sync::Arc, thread, time::Duration};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use pyo3::{intern, prelude::*, types::PyDict};
+use tensorferry_memory::{Lasting, Reuse, Target};
+
+use crate::error::invalid;
+
+/// The Python memory that one call uses. Each `Bytes` made from it keeps all its owners alive.
+pub struct Loan {
+    owners: Arc<Mutex<Vec<Py<PyAny>>>>,
+    awaited: bool,
+}
+
+struct Region {
+    address: usize,
+    length: usize,
+    _owners: Arc<Mutex<Vec<Py<PyAny>>>>,
+}
+
+impl Loan {
+    /// For memory that is only read, and that its owners keep valid.
+    pub fn shared() -> Self {
+        Self { owners: Arc::default(), awaited: false }
+    }
+
+    /// For memory that is written or has no owner: the call does not end while any is in use.
+    pub fn awaited() -> Self {
+        Self { awaited: true, ..Self::shared() }
+    }
+
+    pub fn keep(&self, owner: &Bound<'_, PyAny>) {
+        self.owners.lock().push(owner.clone().unbind());
+    }
+
+    /// `data` must be the immutable contents of `owner`.
+    pub fn contents(&self, owner: &Bound<'_, PyAny>, data: &[u8]) -> PyResult<Bytes> {
+        self.keep(owner);
+        self.source(data.as_ptr().expose_provenance(), data.len())
+    }
+
+    pub fn source(&self, address: usize, length: usize) -> PyResult<Bytes> {
+        if length == 0 {
+            return Ok(Bytes::new());
+        }
+        let address = checked(address, length)?;
+        Ok(Bytes::from_owner(Region { address, length, _owners: self.owners.clone() }))
+    }
+
+    pub fn target(&self, address: usize, length: usize) -> PyResult<Target> {
+        assert!(self.awaited, "memory is written only while its call lasts");
+        let start = match length {
+            0 => ptr::dangling_mut(),
+            _ => ptr::with_exposed_provenance_mut(checked(address, length)?),
+        };
+        // SAFETY: the caller gave this range to be written, and gets it back only once `end` has
+        // seen every part of the target dropped.
+        Ok(unsafe { Target::from_raw(start, length, self.owners.clone()) })
+    }
+
+    /// Usually drops the last reference, so that the owners are freed here and not on a Rust
+    /// thread, which could only queue them.
+    pub fn end(self, py: Python<'_>) {
+        let in_use = || Arc::strong_count(&self.owners) > 1;
+        if self.awaited && in_use() {
+            py.detach(|| {
+                let mut pause = Duration::from_micros(5);
+                while in_use() {
+                    thread::sleep(pause);
+                    pause = (pause * 2).min(Duration::from_millis(5));
+                }
+            });
+        }
+    }
+}
+
+/// Tells transports that the caller's memory will be used again, until the result is dropped.
+pub fn announce(address: usize, length: usize) -> PyResult<Reuse> {
+    let start = ptr::with_exposed_provenance(checked(address, length)?);
+    // SAFETY: `register_buffer` asks its caller to keep the memory until it is unregistered.
+    Ok(Reuse::new(unsafe { Lasting::from_raw(start, length, Arc::new(())) }))
+}
+
+fn checked(address: usize, length: usize) -> PyResult<usize> {
+    let in_range = address.checked_add(length).is_some_and(|end| end <= isize::MAX as usize);
+    if address == 0 || !in_range {
+        return Err(invalid(format!("{length} bytes at {address:#x} are not memory")));
+    }
+    Ok(address)
+}
+
+impl AsRef<[u8]> for Region {
+    fn as_ref(&self) -> &[u8] {
+        let start = ptr::with_exposed_provenance(self.address);
+        // SAFETY: the range is not null and does not wrap. It is either the memory of an owner that
+        // `_owners` keeps alive, or the caller's own, which stays valid until `Loan::end` has seen
+        // this region dropped.
+        unsafe { slice::from_raw_parts(start, self.length) }
+    }
+}
+
+/// Rust's memory, for numpy to wrap. The stable ABI of Python 3.10 has no buffer protocol.
+#[pyclass(frozen, module = "tensorferry._native")]
+pub struct Buffer {
+    pub bytes: Bytes,
+    /// Set only where nothing else in Rust reads `bytes` again.
+    pub writable: bool,
+}
+
+#[pymethods]
+impl Buffer {
+    #[getter]
+    fn __array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let address = self.bytes.as_ptr().expose_provenance();
+        let interface = PyDict::new(py);
+        interface.set_item(intern!(py, "version"), 3)?;
+        interface.set_item(intern!(py, "typestr"), intern!(py, "|u1"))?;
+        interface.set_item(intern!(py, "shape"), (self.bytes.len(),))?;
+        interface.set_item(intern!(py, "data"), (address, !self.writable))?;
+        Ok(interface)
+    }
+}

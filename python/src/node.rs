@@ -1,0 +1,135 @@
+//! A node on threads of this process.
+
+use std::{
+    net::{SocketAddr, ToSocketAddrs, UdpSocket},
+    path::PathBuf,
+};
+
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+use tensorferry_actors::{machine, node};
+use tensorferry_deployment::{
+    self as deployment, Deployment, Format, host_and_port, parse_address, parse_size,
+};
+use tensorferry_protocol::{ActorKind, ErrorKind, Result, random_id};
+use tensorferry_transport::Token;
+
+use crate::error::raise;
+
+#[pyclass(frozen, module = "tensorferry._native")]
+pub struct Node {
+    running: Mutex<Option<node::Node>>,
+    #[pyo3(get)]
+    address: String,
+    #[pyo3(get)]
+    http_address: Option<String>,
+    /// The names of its storage units.
+    #[pyo3(get)]
+    units: Vec<String>,
+}
+
+#[pymethods]
+impl Node {
+    #[staticmethod]
+    fn serve(
+        py: Python<'_>,
+        memory: Option<&str>,
+        units: usize,
+        listen: &str,
+        token: Option<&str>,
+        http: Option<&str>,
+    ) -> PyResult<Self> {
+        let start = || {
+            let mut deployment = single_node(listen, memory, units)?;
+            deployment.nodes[0].http = http.map(parse_address).transpose()?;
+            let name = deployment.nodes[0].name.clone();
+            Self::start(deployment, &name, token)
+        };
+        py.detach(start).map_err(raise)
+    }
+
+    #[staticmethod]
+    fn join(
+        py: Python<'_>,
+        address: &str,
+        memory: Option<&str>,
+        units: usize,
+        listen: Option<String>,
+        token: Option<&str>,
+    ) -> PyResult<Self> {
+        let start = || {
+            let address = parse_address(address)?;
+            let listen = listen.map_or_else(|| facing(&address), Ok)?;
+            let mut deployment = single_node(&listen, memory, units)?;
+            let name = format!("{}-{:08x}", machine::host_name(), random_id() as u32);
+            let home = deployment.nodes[0].name.clone();
+            deployment.nodes[0].name = name.clone();
+            deployment.nodes.push(deployment::Node { name: home, address, ..Default::default() });
+            let kept = [ActorKind::Controller, ActorKind::Storage];
+            deployment.actors.retain(|actor| kept.contains(&actor.kind));
+            for unit in deployment.actors.iter_mut().filter(|it| it.kind == ActorKind::Storage) {
+                (unit.name, unit.node) = (format!("{name}-{}", unit.name), name.clone());
+            }
+            Self::start(deployment, &name, token)
+        };
+        py.detach(start).map_err(raise)
+    }
+
+    #[staticmethod]
+    fn from_json(py: Python<'_>, text: &str, name: &str, token: Option<&str>) -> PyResult<Self> {
+        py.detach(|| Self::start(Deployment::parse(text, Format::Json)?, name, token))
+            .map_err(raise)
+    }
+
+    fn close(&self, py: Python<'_>) {
+        let running = self.running.lock().take();
+        py.detach(|| drop(running));
+    }
+}
+
+impl Node {
+    fn start(deployment: Deployment, name: &str, token: Option<&str>) -> Result<Self> {
+        let units = deployment.actors_on(name).filter(|actor| actor.kind == ActorKind::Storage);
+        let units = units.map(|unit| unit.name.clone()).collect();
+        let running = node::Node::start(deployment, name, Token::new(token))?;
+        let (address, http_address) = (running.address().into(), None);
+        Ok(Self { running: Mutex::new(Some(running)), address, http_address, units })
+    }
+}
+
+fn single_node(listen: &str, memory: Option<&str>, units: usize) -> Result<Deployment> {
+    let memory_bytes =
+        memory.map(parse_size).transpose().map_err(|error| error.within("memory"))?;
+    let memory_bytes = memory_bytes.unwrap_or_else(|| machine::available_memory_bytes() / 2);
+    Deployment::single_node(listen, memory_bytes, units)
+}
+
+/// A free port of the interface that leads to `address`. Connecting a UDP socket sends nothing.
+fn facing(address: &str) -> Result<String> {
+    let find = || {
+        let peer = address.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+        let peer = peer.ok_or(std::io::ErrorKind::NotFound)?;
+        let socket = UdpSocket::bind(if peer.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
+        socket.connect(peer)?;
+        Ok(SocketAddr::new(socket.local_addr()?.ip(), 0).to_string())
+    };
+    find().map_err(|error: std::io::Error| {
+        ErrorKind::Unavailable.error(format!("cannot find the way to {address}: {error}"))
+    })
+}
+
+/// A node's name and host, and whether it has a storage unit.
+type Entry = (String, String, bool);
+
+/// The deployment as JSON, its token, and its nodes, with the controller's first.
+#[pyfunction]
+pub fn read_deployment(path: PathBuf) -> PyResult<(String, Option<String>, Vec<Entry>)> {
+    let deployment = Deployment::load(path).map_err(raise)?;
+    let entry = |node: &deployment::Node| {
+        let stores = deployment.actors_of(ActorKind::Storage).any(|unit| unit.node == node.name);
+        (node.name.clone(), host_and_port(&node.address).0.to_owned(), stores)
+    };
+    let mut entries: Vec<Entry> = deployment.nodes.iter().map(entry).collect();
+    entries.sort_by_key(|(name, ..)| *name != deployment.controller_node().name);
+    Ok((deployment.to_json(), deployment.token().map_err(raise)?, entries))
+}

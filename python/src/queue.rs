@@ -1,0 +1,257 @@
+//! The calls that treat a partition as a queue.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use pyo3::{IntoPyObjectExt, prelude::*};
+use tensorferry::{Claim, Client, Grouping, Length, Ready, Retention, Rows, Sampler, Take};
+use tensorferry_actors::queue::{ClaimRows, Receipt, TakeAndRead, TakeUnread};
+use tensorferry_protocol::{ErrorKind, controller::Located};
+
+use crate::{
+    arguments::{self, Argument, checked, list_of},
+    call::Call,
+    client::Shared,
+    error::raise,
+};
+
+#[pyclass(frozen, module = "tensorferry._native")]
+pub struct Queue(pub Arc<Shared>);
+
+/// Partition, task, fields, and conditions on tags.
+type Demand<'py> = (String, String, Argument<'py>, Argument<'py>);
+
+// These read the classes of `samplers.py` by their attributes.
+
+#[derive(FromPyObject)]
+enum ChosenSampler {
+    Groups(Groups),
+    Balanced { ranks: u32, length: ChosenLength, groups: Option<Groups> },
+    TokenBudget { tokens: u64, length: ChosenLength },
+    Random { seed: u64 },
+}
+
+#[derive(FromPyObject)]
+struct Groups {
+    size: u32,
+    tag: Option<String>,
+}
+
+#[derive(FromPyObject)]
+enum ChosenLength {
+    Tag(String),
+    Axis { field: String, axis: i32 },
+}
+
+#[derive(FromPyObject)]
+struct Rank {
+    rank: u32,
+    batch: u64,
+    peer: u32,
+    peers: u32,
+}
+
+impl From<ChosenSampler> for Sampler {
+    fn from(sampler: ChosenSampler) -> Self {
+        let grouping = |Groups { size, tag }| match tag {
+            Some(tag) => Grouping::by_tag(tag, size),
+            None => Grouping::consecutive(size),
+        };
+        let measure = |length| match length {
+            ChosenLength::Tag(tag) => Length::Tag(tag),
+            ChosenLength::Axis { field, axis } => Length::Axis { field, axis },
+        };
+        match sampler {
+            ChosenSampler::Groups(groups) => Self::Groups(grouping(groups)),
+            ChosenSampler::Balanced { ranks, length, groups } => {
+                Self::Balanced { ranks, length: measure(length), groups: groups.map(grouping) }
+            }
+            ChosenSampler::TokenBudget { tokens, length } => {
+                Self::TokenBudget { tokens, length: measure(length) }
+            }
+            ChosenSampler::Random { seed } => Self::Random { seed },
+        }
+    }
+}
+
+/// A take whose rows Python has yet to decode. Unless it is accepted, the take is undone.
+#[pyclass(frozen, module = "tensorferry._native")]
+struct Offer(Mutex<Option<Receipt<()>>>, Arc<Shared>);
+
+#[pymethods]
+impl Offer {
+    fn accept(&self) -> Option<Lease> {
+        let ((), lease) = self.0.lock().take()?.accept();
+        Some(Lease(Mutex::new(Some(lease?)), self.1.clone()))
+    }
+
+    fn refuse(&self) {
+        self.0.lock().take();
+    }
+}
+
+#[pyclass(frozen, module = "tensorferry._native")]
+struct Lease(Mutex<Option<tensorferry::Lease>>, Arc<Shared>);
+
+#[pymethods]
+impl Lease {
+    fn end(&self, acknowledge: bool) -> PyResult<Call> {
+        let lease = self.0.lock().take();
+        let lease = lease.ok_or_else(|| raise(ErrorKind::Stale.error("the lease has ended")))?;
+        let request = async move |client: Client| match acknowledge {
+            true => client.acknowledge(lease).await,
+            false => client.give_back(lease).await,
+        };
+        Ok(self.1.plain(request))
+    }
+}
+
+impl Queue {
+    /// The rows of a take, which are none at the end of a sealed partition, and its offer.
+    fn offered<D>(shared: Arc<Shared>, taken: Option<Receipt<Rows<D>>>) -> (Rows<D>, Offer) {
+        let (rows, receipt) = taken.map(Receipt::split).unzip();
+        let rows = rows.unwrap_or_else(|| Rows::described(Located::default()));
+        (rows, Offer(Mutex::new(receipt), shared))
+    }
+}
+
+#[pymethods]
+impl Queue {
+    #[expect(clippy::too_many_arguments, reason = "they are those of the Python method")]
+    fn take(
+        &self,
+        demand: Demand<'_>,
+        count: &Argument<'_>,
+        timeout: Option<f64>,
+        sampler: &Argument<'_>,
+        rank: &Argument<'_>,
+        lease: bool,
+        read: bool,
+    ) -> PyResult<Call> {
+        let (partition, task, fields, conditions) = demand;
+        let take = Take::new(task, arguments::fields(&fields)?, arguments::count(count)?);
+        let take = self.0.hooks.filters(&conditions)?.into_iter().fold(take, Take::filter);
+        let mut take =
+            arguments::seconds("timeout", timeout)?.into_iter().fold(take, Take::timeout);
+        let rule = "sampler must be one of tensorferry.samplers, with whole numbers";
+        if let Some(sampler) = checked::<Option<ChosenSampler>>(sampler, rule)? {
+            take = take.sampler(sampler.into());
+        }
+        let rule = "rank must be a tensorferry.samplers.Rank of whole numbers";
+        if let Some(Rank { rank, batch, peer, peers }) = checked(rank, rule)? {
+            take = take.rank(rank, batch).peer(peer, peers);
+        }
+        if lease {
+            take = take.leased();
+        }
+
+        let time = self.0.timeout;
+        let take = take.into_request(&partition, time);
+        Ok(if read {
+            let request =
+                async move |client: Client| client.actors().run(TakeAndRead(take), time).await;
+            self.0.call(request, |shared, py, taken| {
+                let (rows, offer) = Self::offered(shared.clone(), taken);
+                (shared.hooks.read(py, rows, &shared.pool, true)?, offer).into_py_any(py)
+            })
+        } else {
+            let request =
+                async move |client: Client| client.actors().run(TakeUnread(take), time).await;
+            self.0.call(request, |shared, py, taken| {
+                let (rows, offer) = Self::offered(shared.clone(), taken);
+                (shared.hooks.described(py, &rows)?, offer).into_py_any(py)
+            })
+        })
+    }
+
+    fn ready(
+        &self,
+        demand: Demand<'_>,
+        at_least: usize,
+        timeout: Option<f64>,
+        describe: bool,
+    ) -> PyResult<Call> {
+        let (partition, task, fields, conditions) = demand;
+        let ready = Ready::new(task, arguments::fields(&fields)?);
+        let ready = self.0.hooks.filters(&conditions)?.into_iter().fold(ready, Ready::filter);
+        let timeout = arguments::seconds("timeout", timeout)?.unwrap_or(self.0.timeout);
+        let ready = ready.at_least(at_least, timeout);
+        let ready = if describe { ready.describe() } else { ready };
+        let request = async move |client: Client| client.ready(&partition, ready).await;
+        Ok(self.0.call(request, |shared, py, ready| {
+            let rows = shared.hooks.described(py, &ready.rows)?;
+            (rows, ready.state, ready.version, ready.complete).into_py_any(py)
+        }))
+    }
+
+    fn claim(
+        &self,
+        partition: String,
+        task: String,
+        ids: &Argument<'_>,
+        version: u64,
+        state: &[u8],
+    ) -> PyResult<Call> {
+        let claim = Claim::new(task, arguments::ids(ids)?, version).state(state);
+        let (claim, time) = (ClaimRows(claim.into_request(&partition)), self.0.timeout);
+        // Accepted only as Python receives it, so that a claim cancelled before then is undone.
+        let request = async move |client: Client| client.actors().run(claim, time).await;
+        Ok(self.0.call(request, |_, py, receipt| receipt.accept().0.into_py_any(py)))
+    }
+
+    fn progress(
+        &self,
+        partition: String,
+        task: Option<String>,
+        fields: &Argument<'_>,
+    ) -> PyResult<Call> {
+        let fields = arguments::fields(fields)?;
+        Ok(self.0.plain(async move |client| {
+            let fields: Vec<_> = fields.iter().map(String::as_str).collect();
+            let rows = client.progress(&partition, task.as_deref(), &fields).await?;
+            Ok((rows.ids, rows.produced, rows.consumed, rows.rows_ever))
+        }))
+    }
+
+    fn reset(&self, partition: String, task: Option<String>, keep_state: bool) -> Call {
+        self.0.plain(async move |client| match keep_state {
+            true => client.rewind(&partition, task.as_deref()).await,
+            false => client.reset(&partition, task.as_deref()).await,
+        })
+    }
+
+    fn wait_for(
+        &self,
+        partition: String,
+        keys: &Argument<'_>,
+        ids: &Argument<'_>,
+        fields: &Argument<'_>,
+        timeout: Option<f64>,
+    ) -> PyResult<Call> {
+        let query = arguments::query(keys, ids, fields)?;
+        let timeout = arguments::seconds("timeout", timeout)?.unwrap_or(self.0.timeout);
+        Ok(self.0.plain(async move |client| client.wait_for(&partition, query, timeout).await))
+    }
+
+    fn seal(&self, partition: String) -> Call {
+        self.0.plain(async move |client| client.seal(&partition).await)
+    }
+
+    fn free_when_consumed(&self, partition: String, tasks: &Argument<'_>) -> PyResult<Call> {
+        let tasks: Vec<String> = list_of(tasks, "tasks must be a list of names")?;
+        let retention =
+            if tasks.is_empty() { Retention::Keep } else { Retention::UntilConsumedBy(tasks) };
+        Ok(self.0.plain(async move |client| client.set_retention(&partition, retention).await))
+    }
+
+    fn make_cache(
+        &self,
+        partition: String,
+        expire_after: Option<f64>,
+        capacity_bytes: Option<u64>,
+    ) -> PyResult<Call> {
+        let expire_after = arguments::seconds("expire_after", expire_after)?;
+        let retention = Retention::Cache { expire_after, capacity_bytes };
+        Ok(self.0.plain(async move |client| client.set_retention(&partition, retention).await))
+    }
+}

@@ -1,0 +1,170 @@
+//! From Python's values to the columns of a put, with no copy.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use pyo3::{
+    prelude::*,
+    types::{PyBytes, PyString, PyTuple},
+};
+use tensorferry::{Column, DType};
+use tensorferry_protocol::{Element, Form, Shape};
+
+use crate::{
+    arguments::Argument,
+    column::{BYTES, TEXT},
+    error::{invalid, raise},
+    loan::Loan,
+};
+
+/// A row-major array or tensor: `Memory` in `_native.pyi`.
+pub struct Memory<'py> {
+    pub owner: Argument<'py>,
+    pub address: usize,
+    pub form: Form,
+}
+
+impl<'py> Memory<'py> {
+    pub fn from_python(memory: &Argument<'py>) -> PyResult<Self> {
+        let (owner, address, dtype, shape, is_numpy): (_, _, Bound<PyString>, Bound<PyTuple>, _) =
+            memory.extract()?;
+        let dtype: DType = dtype.to_str()?.parse().map_err(raise)?;
+        let element = if is_numpy { Element::Array(dtype) } else { Element::Tensor(dtype) };
+        let shape = shape.iter().map(|side| side.extract::<u64>()).collect::<PyResult<_>>()?;
+        Ok(Self { owner, address, form: Form { element, shape } })
+    }
+
+    fn lend(&self, loan: &Loan) -> PyResult<Bytes> {
+        loan.keep(&self.owner);
+        loan.source(self.address, self.form.bytes() as usize)
+    }
+
+    fn cell(&self, shape: Shape) -> Form {
+        Form { element: self.form.element.clone(), shape }
+    }
+
+    /// The number of rows, and the form of each.
+    pub fn rows(&self) -> PyResult<(u64, Form)> {
+        let split = self.form.shape.split_first();
+        let (&rows, cell) =
+            split.ok_or_else(|| invalid("a 0-d tensor has no first axis to be the rows"))?;
+        Ok((rows, self.cell(cell.into())))
+    }
+}
+
+#[derive(Default)]
+struct Cells {
+    runs: Vec<(u64, Form)>,
+    pieces: Vec<Bytes>,
+}
+
+/// `source` is a `Source` of `_native.pyi`.
+pub fn column(
+    source: &Bound<'_, PyTuple>,
+    encode_cell: &Argument<'_>,
+    loan: &Loan,
+) -> PyResult<Column> {
+    let (kind, data) = (source.get_item(0)?, source.get_item(1)?);
+    let Cells { runs, pieces } = match kind.cast::<PyString>()?.to_str()? {
+        "cells" => one_by_one(&data, encode_cell, loan)?,
+        "dense" => {
+            let memory = Memory::from_python(&data)?;
+            Cells { runs: vec![memory.rows()?], pieces: vec![memory.lend(loan)?] }
+        }
+        "packed" => {
+            let memory = Memory::from_python(&data)?;
+            let shapes: Vec<Vec<u64>> = source.get_item(2)?.extract()?;
+            let runs = shapes.into_iter().map(|shape| (1, memory.cell(shape.into()))).collect();
+            Cells { runs, pieces: vec![memory.lend(loan)?] }
+        }
+        _ => {
+            let (axis, offsets, lengths): (_, Vec<u64>, _) = source.get_slice(2, 5).extract()?;
+            jagged(&Memory::from_python(&data)?, axis, &offsets, lengths, loan)?
+        }
+    };
+    Column::from_runs(runs, pieces).map_err(raise)
+}
+
+/// Each row is a range of `values` on `axis`.
+fn jagged(
+    values: &Memory<'_>,
+    axis: usize,
+    offsets: &[u64],
+    lengths: Option<Vec<u64>>,
+    loan: &Loan,
+) -> PyResult<Cells> {
+    let (whole, shape) = (values.lend(loan)?, &values.form.shape);
+    let outside = || invalid("the offsets of the nested tensor lie outside its values");
+    let total = *shape.get(axis).ok_or_else(outside)?;
+    let lengths = lengths
+        .unwrap_or_else(|| offsets.windows(2).map(|ends| ends[1].wrapping_sub(ends[0])).collect());
+    let step_bytes = values.cell(shape[axis + 1..].into()).bytes();
+    let slabs: u64 = shape[..axis].iter().product();
+
+    let mut runs = Vec::with_capacity(lengths.len());
+    let mut ranges: Vec<std::ops::Range<usize>> = Vec::new();
+    for (&start, length) in offsets.iter().zip(lengths) {
+        start.checked_add(length).filter(|&end| end <= total).ok_or_else(outside)?;
+        let mut form = values.form.clone();
+        form.shape[axis] = length;
+        runs.push((1, form));
+        for slab in (0..slabs).take_while(|_| length * step_bytes > 0) {
+            let first = ((slab * total + start) * step_bytes) as usize;
+            let end = first + (length * step_bytes) as usize;
+            match ranges.last_mut() {
+                Some(last) if last.end == first => last.end = end,
+                _ => ranges.push(first..end),
+            }
+        }
+    }
+    Ok(Cells { runs, pieces: ranges.into_iter().map(|range| whole.slice(range)).collect() })
+}
+
+fn one_by_one(values: &Argument<'_>, encode_cell: &Argument<'_>, loan: &Loan) -> PyResult<Cells> {
+    let mut cells = Cells::default();
+    for value in values.try_iter()? {
+        let value = value?;
+        // Text with a lone surrogate has no UTF-8, and is pickled.
+        if let Some(text) = value.cast_exact::<PyString>().ok().and_then(|text| text.to_str().ok())
+        {
+            cells.push_blob(TEXT, [loan.contents(&value, text.as_bytes())])?;
+        } else if value.is_exact_instance_of::<PyBytes>() {
+            cells.push_blob(BYTES, [piece(&value, loan)])?;
+        } else {
+            let encoded = encode_cell.call1((value,))?.cast_into::<PyTuple>()?;
+            if encoded.len() == 2 {
+                let (encoding, parts): (Bound<PyString>, Vec<Argument>) = encoded.extract()?;
+                cells.push_blob(encoding.to_str()?, parts.iter().map(|part| piece(part, loan)))?;
+            } else {
+                let memory = Memory::from_python(&encoded)?;
+                cells.pieces.push(memory.lend(loan)?);
+                cells.runs.push((1, memory.form));
+            }
+        }
+    }
+    Ok(cells)
+}
+
+fn piece(part: &Argument<'_>, loan: &Loan) -> PyResult<Bytes> {
+    match part.cast::<PyBytes>() {
+        Ok(bytes) => loan.contents(part, bytes.as_bytes()),
+        Err(_) => Memory::from_python(part)?.lend(loan),
+    }
+}
+
+impl Cells {
+    fn push_blob(
+        &mut self,
+        encoding: &str,
+        pieces: impl IntoIterator<Item = PyResult<Bytes>>,
+    ) -> PyResult<()> {
+        let mut bytes = 0;
+        for piece in pieces {
+            let piece = piece?;
+            bytes += piece.len() as u64;
+            self.pieces.push(piece);
+        }
+        self.runs.push((1, Form::blob(Arc::from(encoding), bytes)));
+        Ok(())
+    }
+}

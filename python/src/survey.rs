@@ -1,0 +1,61 @@
+//! Questions to a cluster's actors by name, which need a runtime of their own.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use futures::channel::oneshot;
+use pyo3::prelude::*;
+use tensorferry::inspect::Cluster;
+use tensorferry_deployment::parse_address;
+use tensorferry_protocol::{ErrorKind, Result, cluster::UnitState};
+use tensorferry_transport::Token;
+
+use crate::{call::Call, error::raise};
+
+/// How long new units may take to reach their controller.
+const JOIN_TIME: Duration = Duration::from_secs(10);
+const JOIN_CHECK_INTERVAL: Duration = Duration::from_millis(2);
+
+fn ask<T>(
+    address: &str,
+    token: Option<&str>,
+    question: impl AsyncFnOnce(Cluster) -> Result<T> + Send + 'static,
+) -> PyResult<Call>
+where
+    T: for<'py> IntoPyObject<'py> + Send + 'static,
+{
+    let (address, token) = (parse_address(address).map_err(raise)?, Token::new(token));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (reply, answer) = oneshot::channel();
+    thread::Builder::new().name("ferry-survey".into()).spawn(move || {
+        let answer = runtime.block_on(question(Cluster::new(&address, token)));
+        drop(runtime);
+        let _ = reply.send(answer);
+    })?;
+    let crashed = |_| Err(ErrorKind::Io.error("the thread that asked the cluster crashed"));
+    Ok(Call::plain(async move { answer.await.unwrap_or_else(crashed) }))
+}
+
+/// Waits until the controller at `address` counts on all these units.
+#[pyfunction]
+pub fn await_units(address: &str, token: Option<&str>, units: Vec<String>) -> PyResult<Call> {
+    ask(address, token, async move |cluster| {
+        let give_up = Instant::now() + JOIN_TIME;
+        loop {
+            let known = cluster.roster().await?.view.units;
+            let is_up = |name: &String| {
+                known.iter().any(|unit| unit.identity.name == *name && unit.state == UnitState::Up)
+            };
+            match units.iter().find(|name| !is_up(name)) {
+                None => return Ok(()),
+                Some(late) if Instant::now() > give_up => {
+                    let message = format!("storage unit {late:?} did not reach the controller");
+                    return Err(ErrorKind::Unavailable.error(message));
+                }
+                Some(_) => tokio::time::sleep(JOIN_CHECK_INTERVAL).await,
+            }
+        }
+    })
+}

@@ -1,0 +1,152 @@
+//! Tags and results, as Python sees them.
+
+use pyo3::{
+    IntoPyObjectExt,
+    prelude::*,
+    types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple},
+};
+use tensorferry::{ListedRow, Rows, Tag, TagFilter, Tags};
+use tensorferry_memory::Pool;
+
+use crate::{
+    arguments::{Argument, checked, list_of, refuse},
+    column::Column,
+    error::invalid,
+};
+
+/// Starts a tag that is a pickle, as in `_objects.py`.
+const TAG_PREFIX: &[u8] = b"\x80tensorferry.pickle\0";
+
+/// What the package's Python half does for this one.
+#[derive(FromPyObject)]
+pub struct Hooks {
+    rows: Py<PyAny>,
+    run: Py<PyAny>,
+    pub encode_cell: Py<PyAny>,
+    encode_tag: Py<PyAny>,
+    unpickle: Py<PyAny>,
+}
+
+fn plain_tag(value: &Argument<'_>) -> Option<Tag> {
+    if value.is_none() {
+        Some(Tag::Null)
+    } else if value.is_exact_instance_of::<PyBool>() {
+        value.extract().ok().map(Tag::Bool)
+    } else if value.is_exact_instance_of::<PyInt>() {
+        value.extract().ok().map(Tag::Int)
+    } else if value.is_exact_instance_of::<PyFloat>() {
+        value.extract().ok().map(Tag::Float)
+    } else if value.is_exact_instance_of::<PyString>() {
+        value.extract().ok().map(Tag::Text)
+    } else {
+        value.cast_exact::<PyBytes>().ok().map(|bytes| Tag::Bytes(bytes.as_bytes().into()))
+    }
+}
+
+impl Hooks {
+    fn tag(&self, value: &Argument<'_>) -> PyResult<Tag> {
+        match plain_tag(value) {
+            Some(Tag::Bytes(bytes)) if bytes.starts_with(TAG_PREFIX) => {}
+            Some(tag) => return Ok(tag),
+            None => {}
+        }
+        let encoded = self.encode_tag.bind(value.py()).call1((value,))?;
+        plain_tag(&encoded).ok_or_else(|| refuse(value, "a tag must be a small value"))
+    }
+
+    pub fn tags(&self, rows: &Argument<'_>) -> PyResult<Vec<Tags>> {
+        const RULE: &str = "tags must be a dict for each row";
+        let entry = |(name, value): (Argument<'_>, Argument<'_>)| {
+            Ok((checked(&name, "a tag's name must be a string")?, self.tag(&value)?))
+        };
+        let row = |row: Argument<'_>| match row.cast::<PyMapping>() {
+            Ok(tags) => tags.items()?.iter().map(|item| entry(item.extract()?)).collect(),
+            Err(_) => Err(refuse(&row, RULE)),
+        };
+        list_of(rows, RULE)?.into_iter().map(row).collect()
+    }
+
+    pub fn filters(&self, conditions: &Argument<'_>) -> PyResult<Vec<TagFilter>> {
+        let filter = |(tag, test, value): (String, String, Argument<'_>)| {
+            let compare = match &*test {
+                "present" if value.is_truthy()? => return Ok(TagFilter::present(tag)),
+                "present" => return Ok(TagFilter::absent(tag)),
+                "==" => TagFilter::equal,
+                "!=" => TagFilter::not_equal,
+                "<" => TagFilter::below,
+                "<=" => TagFilter::at_most,
+                ">" => TagFilter::above,
+                ">=" => TagFilter::at_least,
+                _ => {
+                    let tests = "==, !=, <, <=, >, >= or present";
+                    return Err(invalid(format!("{test:?} is not a test; use {tests}")));
+                }
+            };
+            Ok(compare(tag, self.tag(&value)?))
+        };
+        let conditions = list_of(conditions, "where must be a list of (tag, test, value)")?;
+        conditions.into_iter().map(filter).collect()
+    }
+
+    fn tags_to_python<'py>(&self, py: Python<'py>, tags: &Tags) -> PyResult<Bound<'py, PyDict>> {
+        let dict = PyDict::new(py);
+        for (name, tag) in tags {
+            let value = match tag {
+                Tag::Bool(value) => value.into_py_any(py)?,
+                Tag::Int(value) => value.into_py_any(py)?,
+                Tag::Float(value) => value.into_py_any(py)?,
+                Tag::Text(value) => value.into_py_any(py)?,
+                Tag::Bytes(bytes) => match bytes.strip_prefix(TAG_PREFIX) {
+                    Some(pickled) => self.unpickle.call1(py, (pickled,))?,
+                    None => bytes.into_py_any(py)?,
+                },
+                _ => py.None(),
+            };
+            dict.set_item(name, value)?;
+        }
+        Ok(dict)
+    }
+
+    fn rows_with<D>(&self, rows: &Rows<D>, fields: Bound<'_, PyDict>) -> PyResult<Py<PyAny>> {
+        let py = fields.py();
+        let tags = rows.tags().iter().map(|tags| self.tags_to_python(py, tags));
+        let tags = tags.collect::<PyResult<Vec<_>>>()?;
+        self.rows.call1(py, (rows.ids(), rows.keys(), tags, fields, rows.skipped()))
+    }
+
+    /// `Rows`, with the dtypes and shapes of their fields.
+    pub fn described(&self, py: Python<'_>, rows: &Rows<()>) -> PyResult<Py<PyAny>> {
+        let fields = PyDict::new(py);
+        for (name, column) in rows.fields() {
+            let runs = PyList::empty(py);
+            for (rows, form) in column.runs() {
+                let dtype = form.element.dtype().map(|dtype| dtype.long_name());
+                let shape = PyTuple::new(py, &form.shape)?;
+                runs.append(self.run.call1(py, (rows, dtype, shape, form.bytes()))?)?;
+            }
+            fields.set_item(name, runs)?;
+        }
+        self.rows_with(rows, fields)
+    }
+
+    /// `Rows`, and each field's name and `Column`.
+    pub fn read(
+        &self,
+        py: Python<'_>,
+        rows: Rows,
+        pool: &Pool,
+        writable: bool,
+    ) -> PyResult<(Py<PyAny>, Vec<(String, Column)>)> {
+        let header = self.rows_with(&rows, PyDict::new(py))?;
+        let column = |(name, cells)| (name, Column::new(cells, pool.clone(), writable));
+        Ok((header, rows.into_fields().into_iter().map(column).collect()))
+    }
+
+    pub fn listed(&self, py: Python<'_>, rows: &[ListedRow]) -> PyResult<Py<PyAny>> {
+        let ids = PyList::new(py, rows.iter().map(|row| row.id))?;
+        let keys = PyList::new(py, rows.iter().map(|row| &row.key))?;
+        let tags = rows.iter().map(|row| self.tags_to_python(py, &row.tags));
+        let tags = tags.collect::<PyResult<Vec<_>>>()?;
+        self.rows.call1(py, (ids, keys, tags, PyDict::new(py), PyList::empty(py)))
+    }
+}
