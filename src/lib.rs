@@ -30,13 +30,14 @@ mod checkpoint;
 pub mod cli;
 mod client;
 #[doc(hidden)]
-pub mod inspect;
+pub mod hosting;
 mod launch;
 mod listing;
 mod local;
 mod options;
 mod queue;
 mod registered;
+mod resize;
 
 pub use bytes::Bytes;
 pub use client::Client;
@@ -51,6 +52,7 @@ pub use tensorferry_actors::{
 };
 pub use tensorferry_protocol::{
     DType, Error, ErrorKind, Result, RowId, Tag, Tags, Transport,
+    copies::Redundancy,
     listing::{PartitionSummary, TagFilter},
     progress::RowProgress,
     queue::Retention,

@@ -3,7 +3,9 @@
 mod agent;
 mod links;
 mod operations;
+mod reports;
 mod session;
+mod watchdog;
 
 use std::{
     mem::ManuallyDrop,
@@ -18,13 +20,14 @@ use std::{
 use actix::{Actor, Addr, Context, Handler, Message};
 pub use agent::Agent;
 pub use links::LinkRules;
-pub(crate) use links::UnitLink;
+pub(crate) use links::{Links, UnitLink};
 pub use operations::{Apply, Ask, Connect, ListRows, Operation};
 pub(crate) use session::{Retry, Sequence, Session, View};
 use tensorferry_memory::{Pool, fork::Process};
 use tensorferry_protocol::{ActorKind, Error, ErrorKind, Result, limits, random_id};
 use tensorferry_transport::{Token, message::Deadline};
 use tokio::sync::{Semaphore, oneshot, watch};
+pub(crate) use watchdog::Watchdog;
 
 use crate::{
     machine,
@@ -83,11 +86,12 @@ impl Client {
             ));
             // A node's own actors are inspected where they are.
             let reported = if settings.node.is_none() { vec![writer, reader] } else { Vec::new() };
+            let mut reporter = reports::Reporter::new(reported);
             tokio::select! {
                 _ = closing.wait_for(|&close| close) => {}
-                () = session.keep_alive(&reported, &pool) => {}
+                () = session.keep_alive(&mut reporter, &pool) => {}
             }
-            session.close().await;
+            session.close(&mut reporter).await;
         })?;
         let (writer, reader) = start.recv().map_err(|_| closed())?;
         let calls = Semaphore::new(limits::CLIENT_CALLS);

@@ -1,32 +1,37 @@
 //! The controller: a shell that feeds the catalog requests and the time, and sends what it decides.
 
+mod journaling;
+
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use actix::{Actor, AsyncContext, Context, Handler, SpawnHandle};
-use bytes::Bytes;
 use tensorferry_catalog::{Answers, Caller, Catalog, Effect, Settings, Ticket};
 use tensorferry_deployment::Deployment;
 use tensorferry_protocol::{
-    ActorKind, Incarnation, Request, Result,
+    ActorKind, Error, Request, Result,
     checkpoint::{BeginSave, EndSave, Load, ReadCut, StagePart},
-    cluster::{AwaitRoom, Epoch, PollOrders, RegisterUnit, ViewCluster},
+    cluster::{AwaitRoom, PollOrders, RegisterUnit, ViewCluster},
+    codec,
     controller::{CONTROLLER, Clear, ClearPartition, Commit, Locate, ReserveRows},
+    copies::{Drain, ReportCopy, ViewRedundancy},
     limits,
     listing::{List, ListPartitions, NextPage},
     progress::{ViewProgress, ViewRows},
     queue::{
         Acknowledge, AwaitFields, Claim, GiveBack, ResetTask, Seal, SetRetention, Take, ViewReady,
     },
-    random_id,
     session::{CloseSession, Heartbeat, OpenSession, Stamped},
     shortcut::Withdraw,
     snapshot::{Inspect, PlacedActor, Roster, Survey},
 };
+use tokio::sync::mpsc;
 
+use self::journaling::Journaling;
 use crate::runtime::{Call, Directory, Disconnected, Mailbox, Metrics, Responder};
 
 pub(crate) struct Controller {
     catalog: Catalog,
+    journaling: Option<Journaling>,
     cluster: String,
     placed: Vec<PlacedActor>,
     metrics: Arc<Metrics>,
@@ -59,7 +64,7 @@ macro_rules! catalog_requests {
 
 catalog_requests! {
     OpenSession, Heartbeat, CloseSession,
-    ViewCluster, AwaitRoom, RegisterUnit, PollOrders,
+    ViewCluster, AwaitRoom, RegisterUnit, PollOrders, ReportCopy, Drain, ViewRedundancy,
     Stamped<Commit>, Stamped<Withdraw>, Stamped<ReserveRows>, Stamped<Clear>, Stamped<ClearPartition>,
     Locate, List, NextPage, ListPartitions,
     Stamped<Take>, Stamped<Claim>, Stamped<Acknowledge>, Stamped<GiveBack>, ViewReady, AwaitFields,
@@ -68,12 +73,21 @@ catalog_requests! {
 }
 
 impl Controller {
-    pub(crate) fn launch(deployment: &Deployment, name: &str, directory: &Directory) -> Result<()> {
+    pub(crate) fn launch(
+        deployment: &Deployment,
+        name: &str,
+        directory: &Directory,
+        failed: mpsc::Sender<Error>,
+    ) -> Result<()> {
         let (cluster, home) = (&deployment.cluster, deployment.controller_node());
         let settings = Settings {
             placement: cluster.placement,
             replicas: cluster.replicas,
             session_silence: cluster.session_timeout.unwrap_or(limits::SESSION_SILENCE),
+            unit_timeout: cluster.unit_timeout.unwrap_or(limits::UNIT_TIMEOUT),
+            copy_bytes_per_second: cluster
+                .copy_bytes_per_second
+                .unwrap_or(limits::COPY_BYTES_PER_SECOND),
         };
         let placed = deployment.actors.iter().map(|actor| {
             let node = deployment.node(&actor.node)?;
@@ -86,8 +100,11 @@ impl Controller {
             })
         });
         let metrics = Metrics::new(name, ActorKind::Controller, &home.name);
+        let mut context = Context::new();
+        let (catalog, journaling) = journaling::open(cluster, settings, &mut context, failed)?;
         let controller = Self {
-            catalog: Catalog::new(settings, Epoch { catalog: Incarnation(random_id()), number: 0 }),
+            catalog,
+            journaling,
             cluster: cluster.name.clone(),
             placed: placed.collect::<Result<_>>()?,
             metrics: metrics.clone(),
@@ -96,7 +113,7 @@ impl Controller {
             timer: None,
         };
         let mailbox =
-            Mailbox::new(controller.start(), metrics).route::<Inspect>().route::<Survey>();
+            Mailbox::new(context.run(controller), metrics).route::<Inspect>().route::<Survey>();
         directory.add(CONTROLLER, route_to_catalog(mailbox));
         Ok(())
     }
@@ -113,22 +130,25 @@ impl Controller {
         match answer {
             Some(reply) => {
                 // Whoever was waiting for this change hears of it first.
-                self.run_effects(context);
-                responder.reply::<R>(reply);
+                self.send_effects();
+                self.send(responder, reply.map(|reply| codec::encode(&reply)));
             }
-            None => {
-                self.waiting.insert(ticket, responder);
-                self.run_effects(context);
+            None => drop(self.waiting.insert(ticket, responder)),
+        }
+        self.run_effects(context);
+    }
+
+    fn send_effects(&mut self) {
+        for Effect::Reply { ticket, reply } in self.catalog.drain_effects() {
+            if let Some(responder) = self.waiting.remove(&ticket) {
+                self.send(responder, reply);
             }
         }
     }
 
     fn run_effects(&mut self, context: &mut Context<Self>) {
-        for Effect::Reply { ticket, reply } in self.catalog.drain_effects() {
-            if let Some(responder) = self.waiting.remove(&ticket) {
-                responder.reply_encoded(reply.as_deref(), Bytes::new());
-            }
-        }
+        self.send_effects();
+        self.record(context);
         // A timer that is too early does no harm, so it is only ever moved forward in line.
         if let Some(next) = self.catalog.next_deadline()
             && self.timer.is_none_or(|(set_for, _)| next < set_for)
@@ -171,7 +191,6 @@ impl Handler<Call<Survey>> for Controller {
             cluster: self.cluster.clone(),
             actors: self.placed.clone(),
             view: self.catalog.view(),
-            clients: self.catalog.client_actors(),
         }));
     }
 }

@@ -5,6 +5,7 @@ pub mod checkpoint;
 pub mod client;
 mod controller;
 pub mod data;
+pub mod drain;
 pub mod load;
 pub mod machine;
 pub mod node;

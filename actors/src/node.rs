@@ -26,6 +26,7 @@ use tokio::{
 use crate::{
     client::{Client, LinkRules, Settings},
     controller::Controller,
+    drain::DrainUnits,
     load::{Agency, Targets},
     machine,
     runtime::{Directory, io_error, spawn_system},
@@ -36,10 +37,15 @@ use crate::{
 const WIND_DOWN_TIME: Duration = Duration::from_secs(20);
 /// For the commit that follows a write, and the read that follows a locate.
 const LAST_MESSAGE_TIME: Duration = Duration::from_millis(100);
+/// How long a node that leaves waits for a controller that may have left first.
+const LEAVE_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A running node. Dropping it stops it at once.
 pub struct Node {
     address: String,
+    controller_address: String,
+    token: Token,
+    units: Vec<String>,
     directory: Weak<Directory>,
     process: Process,
     running: Option<Running>,
@@ -69,6 +75,10 @@ impl Node {
             own.address = format!("{host}:{port}");
         }
         let address = own.address.clone();
+        let controller_address = deployment.controller_node().address.clone();
+        let units = deployment.actors_on(name).filter(|actor| actor.kind == ActorKind::Storage);
+        let units = units.map(|unit| unit.name.clone()).collect();
+        let own_token = token.clone();
 
         let (started, start) = std::sync::mpsc::channel();
         let (wind_down, wind_down_asked) = oneshot::channel();
@@ -92,6 +102,9 @@ impl Node {
             .map_err(within)?;
         Ok(Self {
             address,
+            controller_address,
+            token: own_token,
+            units,
             directory,
             process: Process::current(),
             running: Some(Running { wind_down, outcome, thread }),
@@ -101,6 +114,11 @@ impl Node {
     /// The `host:port` that others dial.
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    /// The names of its storage units.
+    pub fn units(&self) -> &[String] {
+        &self.units
     }
 
     /// Lets a load test's coordinator start workers on this node.
@@ -123,6 +141,24 @@ impl Node {
             let _ = running.wind_down.send(());
             let _ = running.thread.join();
         }
+    }
+
+    /// Moves what fits off its units, and stops whether or not all did. It blocks.
+    pub fn leave(self, time: Duration) -> Result<()> {
+        if !self.process.is_current() {
+            return Ok(());
+        }
+        let client = Client::start(Settings {
+            address: self.controller_address.clone(),
+            token: self.token.clone(),
+            links: LinkRules::default(),
+            name: "drain".into(),
+            node: None,
+        })?;
+        let drain = DrainUnits { units: self.units.clone(), partly: true, timeout: LEAVE_PATIENCE };
+        let drained = futures::executor::block_on(client.run(drain, time));
+        self.stop();
+        drained.map(drop)
     }
 
     fn take_running(&mut self) -> Option<Running> {
@@ -213,6 +249,7 @@ impl Hosted {
         let surroundings = Surroundings {
             directory: &directory,
             controller,
+            controller_address: &home.address,
             token: token.clone(),
             workers: Workers::default(),
             failed,
@@ -222,7 +259,10 @@ impl Hosted {
             Self { directory: Arc::downgrade(&directory), units: Vec::new(), clients: Vec::new() };
         for actor in deployment.actors_on(name) {
             match actor.kind {
-                ActorKind::Controller => Controller::launch(deployment, &actor.name, &directory)?,
+                ActorKind::Controller => {
+                    let failed = surroundings.failed.clone();
+                    Controller::launch(deployment, &actor.name, &directory, failed)?;
+                }
                 ActorKind::Storage => {
                     let identity = UnitIdentity {
                         name: actor.name.clone(),

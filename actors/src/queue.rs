@@ -10,6 +10,7 @@ pub use requests::{Claim, Claimed, Ready, ReadySet, Take, Taken};
 use tensorferry_protocol::{
     ErrorKind, Result,
     controller::{FieldChoice, Locate, Located, Selection},
+    limits,
     queue::{self as wire, Hold},
     session::{Change, Stamped},
 };
@@ -154,6 +155,8 @@ impl Operation for ClaimRows {
     type Output = Receipt<bool>;
 
     async fn run(self, agent: &Agent, deadline: Deadline) -> Result<Self::Output> {
+        limits::ROWS_PER_CALL.check(self.0.ids.len())?;
+        limits::SAMPLER_STATE_BYTES.check(self.0.state.len())?;
         let hold = self.0.hold;
         let (won, provisional) = send(agent, self.0, deadline).await?;
         if won {

@@ -1,5 +1,6 @@
 //! A storage unit: it owns an arena and the extents in it, and knows nothing of rows.
 
+mod copier;
 mod files;
 mod orders;
 mod requests;
@@ -13,6 +14,7 @@ use tensorferry_protocol::{
     ActorKind, Error, RdmaSettings, Result,
     checkpoint::{LoadExtent, SaveFile},
     cluster::{Epoch, UnitIdentity},
+    copies::Outline,
     snapshot::Inspect,
     unit::{self, Abandon, Fetch, Pin, Release, Reserve},
 };
@@ -21,7 +23,7 @@ use tensorferry_transport::{
 };
 use tokio::sync::{Notify, mpsc};
 
-use self::warmer::Warmer;
+use self::{copier::Copier, warmer::Warmer};
 use crate::runtime::{Directory, Disconnected, Mailbox, Metrics, io_error};
 
 pub(crate) struct Unit {
@@ -31,6 +33,7 @@ pub(crate) struct Unit {
     gateway: Arc<Gateway>,
     rdma: RdmaSettings,
     warmer: Warmer,
+    copier: Copier,
     metrics: Arc<Metrics>,
     epoch: Option<Epoch>,
     /// Whether a writer was turned away since memory last came back without an order.
@@ -43,6 +46,7 @@ pub(crate) struct Unit {
 pub(crate) struct Surroundings<'a> {
     pub directory: &'a Directory,
     pub controller: Address,
+    pub controller_address: &'a str,
     pub token: Token,
     pub workers: Workers,
     /// Ends the node.
@@ -72,6 +76,11 @@ impl Unit {
             store: Store::new(identity.capacity_bytes),
             warmer: Warmer::start(arena.clone(), prefault)
                 .map_err(io_error("cannot start a thread"))?,
+            copier: Copier::new(
+                node.controller.clone(),
+                node.controller_address,
+                node.token.clone(),
+            ),
             arena,
             gateway: gateway.clone(),
             rdma,
@@ -89,6 +98,7 @@ impl Unit {
             .route::<Pin>()
             .route::<Release>()
             .route::<Abandon>()
+            .route::<Outline>()
             .route::<SaveFile>()
             .route::<LoadExtent>()
             .route::<OpenChannel>()

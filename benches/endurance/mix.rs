@@ -39,7 +39,7 @@ pub fn play(address: &str, name: &str) -> Result<()> {
     while !input.is_finished() {
         let started = Instant::now();
         step(&client, name, seed)?;
-        if seed % 50 == 0 {
+        if seed.is_multiple_of(50) {
             visit(&connect(address, transport), name, seed)?;
         }
         seed += 1;
@@ -76,7 +76,7 @@ fn step(client: &Client, own: &str, seed: u64) -> Result<()> {
         1 => {
             put(client, QUEUE, seed)?;
             // Twice, so that the queue drains of what killed clients left.
-            (0..2).try_for_each(|_| consume(client, seed % 3 == 0))?;
+            (0..2).try_for_each(|_| consume(client, seed.is_multiple_of(3)))?;
         }
         2 => {
             put(client, CACHE, seed)?;

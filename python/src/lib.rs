@@ -32,5 +32,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(client::connect, module)?)?;
     module.add_function(wrap_pyfunction!(node::read_deployment, module)?)?;
     module.add_function(wrap_pyfunction!(survey::await_units, module)?)?;
+    module.add_function(wrap_pyfunction!(survey::status, module)?)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)
 }

@@ -7,18 +7,21 @@ use std::{
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use tensorferry_actors::{machine, node};
+use tensorferry::hosting::Hosting;
+use tensorferry_actors::machine;
 use tensorferry_deployment::{
-    self as deployment, Deployment, Format, host_and_port, parse_address, parse_size,
+    self as deployment, Deployment, Format, host_and_port, parse_address, parse_http_address,
+    parse_size,
 };
-use tensorferry_protocol::{ActorKind, ErrorKind, Result, random_id};
-use tensorferry_transport::Token;
+use tensorferry_protocol::{ActorKind, ErrorKind, Result, limits, random_id};
 
 use crate::error::raise;
 
 #[pyclass(frozen, module = "tensorferry._native")]
 pub struct Node {
-    running: Mutex<Option<node::Node>>,
+    running: Mutex<Option<Hosting>>,
+    /// Its units are on loan to a cluster that outlives it.
+    is_lent: bool,
     #[pyo3(get)]
     address: String,
     #[pyo3(get)]
@@ -41,7 +44,7 @@ impl Node {
     ) -> PyResult<Self> {
         let start = || {
             let mut deployment = single_node(listen, memory, units)?;
-            deployment.nodes[0].http = http.map(parse_address).transpose()?;
+            deployment.nodes[0].http = http.map(parse_http_address).transpose()?;
             let name = deployment.nodes[0].name.clone();
             Self::start(deployment, &name, token)
         };
@@ -70,7 +73,7 @@ impl Node {
             for unit in deployment.actors.iter_mut().filter(|it| it.kind == ActorKind::Storage) {
                 (unit.name, unit.node) = (format!("{name}-{}", unit.name), name.clone());
             }
-            Self::start(deployment, &name, token)
+            Ok(Self { is_lent: true, ..Self::start(deployment, &name, token)? })
         };
         py.detach(start).map_err(raise)
     }
@@ -83,17 +86,26 @@ impl Node {
 
     fn close(&self, py: Python<'_>) {
         let running = self.running.lock().take();
-        py.detach(|| drop(running));
+        py.detach(|| match running {
+            // What cannot be moved is reported as lost, by name, to whoever reads it.
+            Some(lent) if self.is_lent => _ = lent.node.leave(limits::CALL_TIME),
+            other => drop(other),
+        });
     }
 }
 
 impl Node {
     fn start(deployment: Deployment, name: &str, token: Option<&str>) -> Result<Self> {
-        let units = deployment.actors_on(name).filter(|actor| actor.kind == ActorKind::Storage);
-        let units = units.map(|unit| unit.name.clone()).collect();
-        let running = node::Node::start(deployment, name, Token::new(token))?;
-        let (address, http_address) = (running.address().into(), None);
-        Ok(Self { running: Mutex::new(Some(running)), address, http_address, units })
+        let running = Hosting::start(deployment, name, token)?;
+        let (address, units) = (running.node.address().into(), running.node.units().into());
+        let http_address = running.http_address().map(|address| address.to_string());
+        Ok(Self {
+            running: Mutex::new(Some(running)),
+            is_lent: false,
+            address,
+            http_address,
+            units,
+        })
     }
 }
 

@@ -7,8 +7,8 @@ use std::{
 
 use futures::channel::oneshot;
 use pyo3::prelude::*;
-use tensorferry::inspect::Cluster;
 use tensorferry_deployment::parse_address;
+use tensorferry_inspect::{Cluster, document};
 use tensorferry_protocol::{ErrorKind, Result, cluster::UnitState};
 use tensorferry_transport::Token;
 
@@ -58,4 +58,10 @@ pub fn await_units(address: &str, token: Option<&str>, units: Vec<String>) -> Py
             }
         }
     })
+}
+
+/// The document of `status --json`.
+#[pyfunction]
+pub fn status(address: &str, token: Option<&str>) -> PyResult<Call> {
+    ask(address, token, async |cluster| Ok(document(&cluster.status().await?).to_string()))
 }

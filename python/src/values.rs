@@ -17,6 +17,8 @@ use crate::{
 /// Starts a tag that is a pickle, as in `_objects.py`.
 const TAG_PREFIX: &[u8] = b"\x80tensorferry.pickle\0";
 
+type Columns = Vec<(String, Column)>;
+
 /// What the package's Python half does for this one.
 #[derive(FromPyObject)]
 pub struct Hooks {
@@ -136,7 +138,7 @@ impl Hooks {
         rows: Rows,
         pool: &Pool,
         writable: bool,
-    ) -> PyResult<(Py<PyAny>, Vec<(String, Column)>)> {
+    ) -> PyResult<(Py<PyAny>, Columns)> {
         let header = self.rows_with(&rows, PyDict::new(py))?;
         let column = |(name, cells)| (name, Column::new(cells, pool.clone(), writable));
         Ok((header, rows.into_fields().into_iter().map(column).collect()))

@@ -74,6 +74,7 @@ class Client(_Face):
     make_cache = blocking(_partitions.make_cache)
     save_checkpoint = blocking(_cluster.save_checkpoint)
     load_checkpoint = blocking(_cluster.load_checkpoint)
+    status = blocking(_cluster.status)
 
     @property
     def aio(self) -> AsyncClient:
@@ -120,6 +121,7 @@ class AsyncClient(_Face):
     make_cache = awaitable(_partitions.make_cache)
     save_checkpoint = awaitable(_cluster.save_checkpoint)
     load_checkpoint = awaitable(_cluster.load_checkpoint)
+    status = awaitable(_cluster.status)
 
     @property
     def sync(self) -> Client:

@@ -44,7 +44,7 @@ class Node:
         listen: str | None = None,
         token: str | None = None,
     ) -> Node:
-        """Lends `memory` to the cluster at `address`. Rows stored here go when this node does.
+        """Lends `memory` to the cluster at `address`. `close` moves its rows to units with room.
 
         It listens by default on a free port of the interface that leads to `address`.
         """

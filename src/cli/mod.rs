@@ -5,6 +5,7 @@ mod check;
 mod checkpoint;
 mod devices;
 mod down;
+mod drain;
 mod history;
 mod load;
 mod logging;
@@ -16,6 +17,7 @@ mod probe;
 mod render;
 mod status;
 mod stress;
+mod top;
 mod up;
 
 use std::{
@@ -24,14 +26,12 @@ use std::{
     process,
 };
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use tensorferry_deployment::parse_address;
+use tensorferry_inspect::{Cluster, sheets::printable};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{
-    inspect::Cluster,
-    options::{DEFAULT_ADDRESS, token_for},
-};
+use crate::options::{DEFAULT_ADDRESS, token_for};
 
 /// Moves tensors between the stages of LLM training and serving.
 #[derive(Parser)]
@@ -46,10 +46,11 @@ struct CommandLine {
 
 const ENVIRONMENT: &str = "\
 Environment:
-  TENSORFERRY_ADDRESS    HOST:PORT of the controller's node
-  TENSORFERRY_TOKEN      the cluster's shared secret
-  TENSORFERRY_TRANSPORT  a client's payload transport: auto, zmq, shm or rdma
-  TENSORFERRY_LOG        error, warn, info, debug or trace
+  TENSORFERRY_ADDRESS     HOST:PORT of the controller's node
+  TENSORFERRY_TOKEN       the cluster's shared secret
+  TENSORFERRY_TRANSPORT   a client's payload transport: auto, zmq, shm or rdma
+  TENSORFERRY_LOG         error, warn, info, debug or trace
+  TENSORFERRY_LOG_FORMAT  text or json
 
 Exit status: 0 success, 1 the check or test ran and failed, 2 it could not run.";
 
@@ -82,10 +83,19 @@ enum Command {
     /// Save the rows to disk, or load them
     #[command(subcommand)]
     Checkpoint(checkpoint::Checkpoint),
+    /// Move everything off storage units, while reads and writes go on
+    Drain(drain::Drain),
     /// Show every actor, link and metric once
     Status(status::Status),
+    /// Watch the actors' rates, live
+    Top(top::Top),
     /// List this host's RDMA ports, and say which would be used
     Devices(devices::Devices),
+    /// Print a completion script. For bash: source <(tensorferry completions bash)
+    Completions {
+        /// The shell that it is for
+        shell: clap_complete::Shell,
+    },
 }
 
 /// How a command that ran came out.
@@ -141,12 +151,21 @@ async fn dispatch(command: Command, context: &Context) -> anyhow::Result<Outcome
         Command::Render(render) => render.run(context),
         Command::Probe(probe) => probe.run(context).await,
         Command::Checkpoint(checkpoint) => checkpoint.run(context).await,
+        Command::Drain(drain) => drain.run(context).await,
         Command::Bench(bench) => bench.run(context).await,
         Command::Stress(stress) => stress.run(context).await,
         Command::Load(load) => load.run(context).await,
         Command::History(history) => history.run(context),
         Command::Status(status) => status.run(context).await,
+        Command::Top(top) => top.run(context).await,
         Command::Devices(devices) => devices.run(context),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut CommandLine::command(), "tensorferry", &mut script);
+            let script = String::from_utf8(script)?;
+            context.print(&serde_json::json!({"script": script}), || script)?;
+            Ok(Outcome::Success)
+        }
     }
 }
 
@@ -210,15 +229,9 @@ pub(crate) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    let escape = |text: String| -> String {
-        let shown = |letter: char| {
-            if letter.is_control() { letter.escape_default().to_string() } else { letter.into() }
-        };
-        text.chars().map(shown).collect()
-    };
     let mut table = comfy_table::Table::new();
     table.load_preset(comfy_table::presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(escape)));
+    table.add_rows(rows.into_iter().map(|row| row.map(|text| printable(&text))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()
 }

@@ -4,13 +4,12 @@ use std::{io, path::PathBuf};
 
 use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tensorferry_actors::{machine, node};
-use tensorferry_deployment::{Deployment, parse_address, parse_size};
+use tensorferry_actors::machine;
+use tensorferry_deployment::{Deployment, parse_address, parse_http_address, parse_size};
 use tensorferry_protocol::Placement;
-use tensorferry_transport::Token;
 
 use super::{Context, Outcome, interruption};
-use crate::options::DEFAULT_ADDRESS;
+use crate::{hosting::Hosting, options::DEFAULT_ADDRESS};
 
 #[derive(Args)]
 pub(super) struct Serve {
@@ -20,6 +19,9 @@ pub(super) struct Serve {
     /// How much the store holds, such as 8GiB. It is committed as it fills [default: half of what is available]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<u64>,
+    /// Where to serve the page, /metrics, /healthz and /readyz
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_http_address)]
+    http: Option<String>,
     /// Storage units to divide the memory among
     #[arg(long, default_value_t = 1, value_name = "N")]
     units: usize,
@@ -29,6 +31,12 @@ pub(super) struct Serve {
     /// Commit all the memory at the start, in the background, so that first puts run at full speed
     #[arg(long)]
     prefault: bool,
+    /// Keep the controller's journal in this folder. Keys, tags and takes outlive the process; its units' bytes do not
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Sync the journal before each reply, to survive a power cut
+    #[arg(long, requires = "state_dir")]
+    sync: bool,
     /// Listen beyond loopback with no token. Anyone who can connect can read and change every row
     #[arg(long)]
     insecure: bool,
@@ -58,7 +66,10 @@ impl Serve {
     pub(super) async fn run(self, context: &Context) -> anyhow::Result<Outcome> {
         let memory_bytes = self.memory.unwrap_or_else(|| machine::available_memory_bytes() / 2);
         let mut deployment = Deployment::single_node(&self.listen, memory_bytes, self.units)?;
+        deployment.nodes[0].http = self.http;
         deployment.cluster.placement = self.placement;
+        deployment.cluster.state_dir = self.state_dir;
+        deployment.cluster.sync = self.sync;
         deployment.cluster.insecure = self.insecure;
         deployment.actors.iter_mut().for_each(|actor| actor.prefault = self.prefault);
         run(deployment, "local", &self.lifetime, context).await
@@ -88,22 +99,24 @@ async fn run(
 
     let interrupted = interruption()?;
     let actors: Vec<_> = deployment.actors_on(name).map(|actor| actor.name.clone()).collect();
-    let token = Token::new(deployment.token()?.as_deref());
+    let token = deployment.token()?;
     let load_targets = super::load::targets_on_node(&deployment, name)?;
-    let node = node::Node::start(deployment, name, token)?;
-    node.host_load_workers(load_targets);
-    let address = node.address();
-    context
-        .print(&serde_json::json!({"node": name, "address": address, "actors": actors}), || {
-            format!("node {name} is listening on {address}, with {}", actors.join(", "))
-        })?;
+    let hosting = Hosting::start(deployment, name, token.as_deref())?;
+    hosting.node.host_load_workers(load_targets);
+    let (address, http) = (hosting.node.address(), hosting.http_address());
+    let started =
+        serde_json::json!({"node": name, "address": address, "http": http, "actors": actors});
+    context.print(&started, || {
+        let page = http.map(|http| format!("; its page is http://{http}/")).unwrap_or_default();
+        format!("node {name} is listening on {address}, with {}{page}", actors.join(", "))
+    })?;
     tokio::select! {
-        failure = node.failure() => return Err(failure.into()),
+        failure = hosting.node.failure() => return Err(failure.into()),
         () = interrupted => tracing::info!("stopping once calls in flight have finished"),
     }
     let interrupted_again = interruption()?;
     tokio::select! {
-        _ = tokio::task::spawn_blocking(|| node.stop()) => Ok(Outcome::Success),
+        _ = tokio::task::spawn_blocking(|| hosting.stop()) => Ok(Outcome::Success),
         () = interrupted_again => Ok(Outcome::Interrupted),
     }
 }

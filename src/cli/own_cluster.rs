@@ -11,12 +11,13 @@ use anyhow::{Context as _, bail};
 use serde_json::json;
 use tensorferry_actors::machine;
 use tensorferry_deployment::format_size;
+use tensorferry_inspect::Cluster;
 use tensorferry_protocol::random_id;
 use tensorferry_transport::Token;
 use tokio::net::TcpSocket;
 
 use super::Context;
-use crate::{ClientOptions, inspect::Cluster};
+use crate::ClientOptions;
 
 const NODES: [&str; 3] = ["storage", "writing", "reading"];
 const START_TIME: Duration = Duration::from_secs(60);

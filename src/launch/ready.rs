@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 use tensorferry_deployment::{Actor, Deployment};
+use tensorferry_inspect::Cluster;
 use tensorferry_protocol::{
     ActorKind, Result, Transport,
     cluster::UnitState,
@@ -15,8 +16,6 @@ use tensorferry_transport::{
     Token,
     message::{Address, Deadline},
 };
-
-use crate::inspect::Cluster;
 
 const ANSWER_TIME: Duration = Duration::from_secs(3);
 /// Opening an RDMA link may first have to pin an arena.

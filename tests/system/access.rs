@@ -48,7 +48,7 @@ fn expect_hang_up(mut stream: impl Read + Write, bytes: &[u8]) {
     if let Err(error) = stream.read_to_end(&mut reply) {
         assert_eq!(error.kind(), Io::ConnectionReset);
     }
-    assert!(reply.len() < 200, "the node sent more than a greeting and a challenge");
+    assert!(reply.len() < 256, "the node sent more than a greeting, a challenge and a refusal");
 }
 
 fn misbehaviours() -> [Vec<u8>; 7] {

@@ -4,6 +4,7 @@
 mod local;
 mod render;
 mod ssh;
+mod stopping;
 
 use std::{fs, path::PathBuf, process::Command};
 

@@ -37,6 +37,11 @@ pub fn lift_time_limit() {
 
 /// Ends the whole run if the calling test outlasts its limit. Everything here calls it.
 pub fn limit_time() {
+    limit_time_to(TEST_TIME_LIMIT);
+}
+
+/// For a test that needs longer. It must be the test's first call.
+pub fn limit_time_to(limit: Duration) {
     thread_local!(static RUNNING: RefCell<Option<mpsc::Sender<()>>> = const { RefCell::new(None) });
     if IS_UNLIMITED.load(Relaxed) {
         return;
@@ -46,7 +51,7 @@ pub fn limit_time() {
             let (sender, ended) = mpsc::channel();
             let test = thread::current().name().unwrap_or("a test").to_owned();
             thread::spawn(move || {
-                if ended.recv_timeout(TEST_TIME_LIMIT) == Err(mpsc::RecvTimeoutError::Timeout) {
+                if ended.recv_timeout(limit) == Err(mpsc::RecvTimeoutError::Timeout) {
                     announce(&format!("{test} passed its time limit"));
                     std::process::exit(1);
                 }

@@ -96,7 +96,8 @@ fn a_call_at_a_limit_works_and_one_past_it_is_refused() {
     let put = |batch| client.put("p", batch).map(drop);
     let row = |key: &str| Batch::with_keys([key]);
     let text = |bytes| "x".repeat(bytes);
-    let cases: [(Limit, &dyn Fn(usize) -> Result<()>); 12] = [
+    type Call<'a> = &'a dyn Fn(usize) -> Result<()>;
+    let cases: [(Limit, Call); 12] = [
         (NAME_BYTES, &|bytes| client.put(&text(bytes), Batch::new(1)).map(drop)),
         (NAME_BYTES, &|bytes| put(Batch::new(1).field(text(bytes), empty_column(1)?))),
         (NAME_BYTES, &|bytes| {

@@ -2,15 +2,20 @@
 
 mod access;
 mod arena;
+mod chaos;
 mod checkpoint;
 mod commands;
 mod crashes;
 mod cuts;
 mod deploy;
 mod harness;
+mod inspect;
 mod lab;
 mod limits;
 mod overload;
 mod queue;
 mod rdma;
+mod replicas;
+mod resize;
+mod restart;
 mod store;

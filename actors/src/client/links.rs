@@ -58,7 +58,7 @@ pub(crate) struct Links {
 }
 
 impl Links {
-    pub(super) fn new(controller_address: &str, token: Token) -> Self {
+    pub(crate) fn new(controller_address: &str, token: Token) -> Self {
         let (workers, nodes, units) = Default::default();
         Self { controller_address: controller_address.into(), token, workers, nodes, units }
     }
@@ -77,7 +77,7 @@ impl Links {
             .clone()
     }
 
-    pub(super) fn unit(&self, unit: &UnitIdentity, settings: LinkSettings) -> Rc<UnitLink> {
+    pub(crate) fn unit(&self, unit: &UnitIdentity, settings: LinkSettings) -> Rc<UnitLink> {
         let mut units = self.units.borrow_mut();
         let link = units.entry((unit.incarnation, settings)).or_insert_with_key(|(_, settings)| {
             Rc::new(UnitLink {
@@ -97,11 +97,16 @@ impl Links {
 
     /// Lets go of what is gone. A dead unit's arena stays in memory while anyone has it mapped.
     pub(super) fn prune(&self, view: &View) {
-        let up = view.cluster.units.iter().filter(|unit| unit.state == UnitState::Up);
+        let up = view.cluster.units.iter().filter(|unit| unit.state != UnitState::Down);
         let up: std::collections::HashSet<_> = up.map(|unit| unit.identity.incarnation).collect();
+        self.keep_only(|unit| up.contains(&unit));
+    }
+
+    /// Drops the links to other units, unless they are in use.
+    pub(crate) fn keep_only(&self, is_wanted: impl Fn(Incarnation) -> bool) {
         self.units.borrow_mut().retain(|_, link| {
             link.current();
-            up.contains(&link.incarnation) || Rc::strong_count(link) > 1
+            is_wanted(link.incarnation) || Rc::strong_count(link) > 1
         });
         self.nodes.borrow_mut().retain(|_, link| Arc::strong_count(link) > 1);
     }

@@ -20,10 +20,11 @@ use tensorferry_protocol::{
 use tensorferry_transport::message::{Address, Deadline};
 use tokio::sync::{Mutex, Notify};
 
-use super::{Agent, Settings, links::Links};
+use super::{Settings, links::Links, reports::Reporter, watchdog::Suspects};
 
 pub(crate) struct Session {
     pub links: Links,
+    pub suspects: Suspects,
     /// The controller's node, for requests that pass through two of its actors.
     pub shortcut: Address,
     controller: Address,
@@ -91,6 +92,7 @@ impl Session {
             shortcut: links.node(None).actor(SHORTCUT),
             controller: links.node(None).actor(CONTROLLER),
             links,
+            suspects: Suspects::default(),
             client,
             id: Cell::new(None),
             opening: Mutex::new(()),
@@ -221,8 +223,7 @@ impl Session {
     }
 
     /// Sends heartbeats and tidies up, for ever.
-    pub(super) async fn keep_alive(&self, reported: &[Rc<Agent>], pool: &Pool) {
-        let mut last_report = (Instant::now(), None);
+    pub(super) async fn keep_alive(&self, reporter: &mut Reporter, pool: &Pool) {
         let mut pause = HEARTBEAT_INTERVAL;
         loop {
             let _ = tokio::time::timeout(pause, self.beat_now.notified()).await;
@@ -231,14 +232,7 @@ impl Session {
             let view = self.view();
             self.links.prune(&view);
 
-            let answered: u64 = reported.iter().map(|agent| agent.metrics.answered()).sum();
-            let mut actors = Vec::new();
-            if last_report.1 != Some((session, answered))
-                && last_report.0.elapsed() >= HEARTBEAT_INTERVAL / 2
-            {
-                last_report = (Instant::now(), Some((session, answered)));
-                actors.extend(reported.iter().map(|agent| agent.snapshot()));
-            }
+            let actors = reporter.due(session);
             let except = self.open_sequences.borrow().iter().copied().collect();
             let settled = Settled { below: self.next_sequence.get(), except };
             let heartbeat =
@@ -257,11 +251,14 @@ impl Session {
         }
     }
 
-    pub(super) async fn close(&self) {
+    pub(super) async fn close(&self, reporter: &mut Reporter) {
         if let Some(session) = self.id.take() {
             let _ = self
                 .controller
-                .call(&CloseSession { session }, Deadline::traced(Duration::ZERO, 0))
+                .call(
+                    &CloseSession { session, actors: reporter.news(session) },
+                    Deadline::traced(Duration::ZERO, 0),
+                )
                 .await;
         }
     }

@@ -1,6 +1,6 @@
 //! Turns locations into one read for each unit, and repeats a get until one attempt is whole.
 
-use std::{collections::BTreeMap, ops::Range, rc::Rc};
+use std::{collections::BTreeMap, ops::Range, rc::Rc, time::Instant};
 
 use futures::future::try_join_all;
 use tensorferry_memory::{Caching, Target, copy, total_bytes};
@@ -9,11 +9,12 @@ use tensorferry_protocol::{
     cluster::{UnitState, UnitView},
     controller::{Locate, Located},
     layout::Parcel,
+    limits::UNIT_PATIENCE,
     unit::{ExtentRange, Fetch, Pin},
 };
 use tensorferry_transport::message::Deadline;
 
-use crate::client::{Agent, Retry, UnitLink, View};
+use crate::client::{Agent, Retry, UnitLink, View, Watchdog};
 
 /// Why an attempt failed, and at which unit if at any.
 pub(super) struct Miss(pub Option<UnitId>, pub Error);
@@ -21,6 +22,12 @@ pub(super) struct Miss(pub Option<UnitId>, pub Error);
 impl From<Error> for Miss {
     fn from(error: Error) -> Self {
         Self(None, error)
+    }
+}
+
+impl From<(UnitId, Error)> for Miss {
+    fn from((unit, error): (UnitId, Error)) -> Self {
+        Self(Some(unit), error)
     }
 }
 
@@ -48,8 +55,7 @@ pub(super) async fn until_whole<T>(
         let error = match attempt(&located, &finder).await {
             Ok(result) => return Ok((located, result)),
             Err(Miss(Some(unit), error)) if error.is_link_failure() => {
-                finder.failures.push((unit, error.clone()));
-                error
+                finder.note_failure(unit, error)?
             }
             Err(Miss(_, error)) if error.kind() == ErrorKind::Stale => ErrorKind::TimedOut
                 .error(format!("the rows kept changing until the deadline: {error}")),
@@ -67,11 +73,26 @@ pub(super) async fn until_whole<T>(
 pub(super) struct Finder<'a> {
     pub agent: &'a Agent,
     view: Rc<View>,
-    /// Each time that a unit could not be reached. One gets a second try, with a new connection.
-    failures: Vec<(UnitId, Error)>,
+    /// Each time that a unit could not be reached.
+    failures: Vec<(UnitId, Instant)>,
 }
 
 impl Finder<'_> {
+    /// Returns the error for the deadline, or fails with it if there is no other copy to wait for.
+    fn note_failure(&mut self, unit: UnitId, error: Error) -> Result<Error> {
+        let first = self.failures.iter().find(|(failed, _)| *failed == unit);
+        let is_over = first.is_some_and(|(_, at)| at.elapsed() > UNIT_PATIENCE);
+        self.failures.push((unit, Instant::now()));
+        let name = &self.view.unit(unit).expect("it was chosen from this view").identity.name;
+        let error = ErrorKind::Unavailable.error(format!("unit {name:?} is down: {error}"));
+        let error = error.about(vec![name.clone()]);
+        if is_over && self.view.cluster.replicas == 1 { Err(error) } else { Ok(error) }
+    }
+
+    pub(super) fn watchdog(&self, reads: &Reads) -> Watchdog<'_> {
+        self.agent.watchdog(&self.view, |_, unit| reads.0.contains_key(&unit), self.failures.len())
+    }
+
     /// Calls `part` for each extent that `range` of the parcel crosses, in order.
     pub(super) fn parts(
         &self,
@@ -103,26 +124,16 @@ impl Finder<'_> {
     }
 
     fn choose(&self, copies: &[UnitId]) -> Result<&UnitView> {
-        let failures =
-            |unit: UnitId| self.failures.iter().filter(move |(failed, _)| *failed == unit);
         let known = copies.iter().filter_map(|&copy| self.view.unit(copy));
         let best = known.min_by_key(|unit| {
             (
-                failures(unit.id).count(),
-                unit.state != UnitState::Up,
+                self.agent.session.suspects.contains(&unit.identity),
+                self.failures.iter().filter(|(failed, _)| *failed == unit.id).count(),
+                unit.state == UnitState::Down,
                 self.agent.distance(&unit.identity),
             )
         });
-        let best = best.ok_or_else(|| ErrorKind::Stale.error("a unit has left the cluster"))?;
-        match failures(best.id).nth(1) {
-            Some((_, error)) => {
-                let name = &best.identity.name;
-                Err(ErrorKind::Unavailable
-                    .error(format!("unit {name:?} is down: {error}"))
-                    .about(vec![name.clone()]))
-            }
-            None => Ok(best),
-        }
+        best.ok_or_else(|| ErrorKind::Stale.error("a unit has left the cluster"))
     }
 }
 
@@ -174,11 +185,12 @@ impl Reads {
     }
 
     /// Reads from all the units side by side.
-    pub(super) async fn run(self, agent: &Agent, deadline: Deadline) -> Result<(), Miss> {
+    pub(super) async fn run(self, finder: &Finder<'_>, deadline: Deadline) -> Result<(), Miss> {
+        let (agent, watchdog) = (finder.agent, finder.watchdog(&self));
         let reads = self.0.into_iter().map(async |(unit, read)| {
             read.run(agent, deadline).await.map_err(|error| Miss(Some(unit), error))
         });
-        try_join_all(reads).await.map(drop)
+        watchdog.guard(try_join_all(reads)).await.map(drop)
     }
 }
 

@@ -67,7 +67,7 @@ pub(super) async fn read_privately(
         fill_column(&mut reads, finder, located, column, &mut target)?;
         filled.push(buffer);
     }
-    reads.run(finder.agent, deadline).await?;
+    reads.run(finder, deadline).await?;
     let mut buffers = Vec::with_capacity(filled.len());
     for buffer in filled {
         buffers.push(Bytes::from_owner(buffer.await));
@@ -134,7 +134,7 @@ impl Operation for GetInto {
             drop(targets);
             let outcome = async move {
                 let too_large = planned?;
-                reads.run(agent, deadline).await.map(|()| too_large)
+                reads.run(finder, deadline).await.map(|()| too_large)
             };
             let outcome = outcome.await;
             // The next attempt must not start while a transfer of this one can still write.

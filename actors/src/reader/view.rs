@@ -70,12 +70,30 @@ async fn pin(
     finder: &Finder<'_>,
     deadline: Deadline,
 ) -> Result<Option<Vec<Vec<Bytes>>>, Miss> {
-    let agent = finder.agent;
     let mut reads = Reads::default();
     let columns =
         located.columns.iter().map(|column| want_column(&mut reads, finder, located, column));
     let columns = columns.collect::<Result<Vec<_>>>()?;
 
+    let watchdog = finder.watchdog(&reads);
+    let Some(mut pinned) = watchdog.guard(pin_units(reads, finder.agent, deadline)).await? else {
+        return Ok(None);
+    };
+    let take = |stretches: Vec<(UnitId, usize)>| {
+        let mut pieces = Vec::new();
+        for (unit, bytes) in stretches {
+            pinned.get_mut(&unit).expect("every unit was pinned").take_into(bytes, &mut pieces);
+        }
+        pieces
+    };
+    Ok(Some(columns.into_iter().map(take).collect()))
+}
+
+async fn pin_units(
+    reads: Reads,
+    agent: &Agent,
+    deadline: Deadline,
+) -> Result<Option<BTreeMap<UnitId, Pieces<Bytes>>>, Miss> {
     let mut channels = Vec::new();
     for (unit, read) in reads.0 {
         let chosen =
@@ -96,15 +114,7 @@ async fn pin(
         agent.moved(&read.link, Some(&chosen), bytes);
         Ok::<_, Miss>((unit, Pieces::new(chosen.channel.view(grant)?)))
     });
-    let mut pinned: BTreeMap<_, _> = try_join_all(pins).await?.into_iter().collect();
-    let take = |stretches: Vec<(UnitId, usize)>| {
-        let mut pieces = Vec::new();
-        for (unit, bytes) in stretches {
-            pinned.get_mut(&unit).expect("every unit was pinned").take_into(bytes, &mut pieces);
-        }
-        pieces
-    };
-    Ok(Some(columns.into_iter().map(take).collect()))
+    Ok(Some(try_join_all(pins).await?.into_iter().collect()))
 }
 
 /// Adds a column's ranges, and returns how many bytes come from which unit, in order.

@@ -57,13 +57,17 @@ impl Queued {
     /// Records that the message has been answered.
     pub(crate) fn finish(&self, message: &'static str, trace: u64, error: Option<&Error>) {
         let now = Instant::now();
-        tracing::debug!(
-            request = format_args!("{trace:016x}"),
-            actor = self.metrics.name,
-            micros = (now - self.since).as_micros() as u64,
-            error = error.map(tracing::field::display),
-            "{message}",
-        );
+        // Heartbeats and polls have no id, and would drown the rest.
+        if trace != 0 {
+            tracing::debug!(
+                request = format_args!("{trace:016x}"),
+                actor = self.metrics.name,
+                node = self.metrics.node,
+                micros = (now - self.since).as_micros() as u64,
+                error = error.map(tracing::field::display),
+                "{message}",
+            );
+        }
         let mut messages = self.metrics.messages.lock();
         let position =
             messages.iter().position(|counts| counts.message == message).unwrap_or_else(|| {

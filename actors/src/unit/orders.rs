@@ -8,7 +8,7 @@ use std::{
 use actix::{Addr, Context, Handler, Message, MessageResult};
 use tensorferry_protocol::{
     Error, ErrorKind, ParcelId, Result,
-    cluster::{Epoch, Order, PollOrders, RegisterUnit, Registration, UnitIdentity},
+    cluster::{Order, PollOrders, RegisterUnit, Registration, UnitIdentity},
     limits::{HEARTBEAT_INTERVAL, LINK_SILENCE},
 };
 use tensorferry_transport::message::{Address, Deadline};
@@ -60,7 +60,7 @@ impl Follower {
             followed: self.progress.map(|(registration, _)| registration.epoch),
         };
         let registration = self.controller.call(&request, Deadline::after(LINK_SILENCE)).await?;
-        self.unit.send(Adopt(registration.epoch)).await.map_err(stopped)??;
+        self.unit.send(Adopt(registration)).await.map_err(stopped)??;
         tracing::debug!(unit = self.identity.name, "registered with {}", self.controller);
         self.complaint = None;
 
@@ -97,7 +97,7 @@ fn stopped(_: actix::MailboxError) -> Error {
     ErrorKind::Closed.error("it has stopped")
 }
 
-struct Adopt(Epoch);
+struct Adopt(Registration);
 
 impl Message for Adopt {
     type Result = Result<()>;
@@ -106,7 +106,8 @@ impl Message for Adopt {
 impl Handler<Adopt> for Unit {
     type Result = Result<()>;
 
-    fn handle(&mut self, Adopt(epoch): Adopt, _: &mut Context<Self>) -> Result<()> {
+    fn handle(&mut self, Adopt(registration): Adopt, _: &mut Context<Self>) -> Result<()> {
+        let epoch = registration.epoch;
         match self.epoch {
             Some(known) if known.catalog != epoch.catalog => {
                 tracing::warn!(
@@ -122,6 +123,7 @@ impl Handler<Adopt> for Unit {
             _ => {}
         }
         self.epoch = Some(epoch);
+        self.copy_under(registration);
         Ok(())
     }
 }
@@ -147,7 +149,7 @@ impl Handler<CarryOut> for Unit {
     fn handle(
         &mut self,
         CarryOut { orders, audit }: CarryOut,
-        _: &mut Context<Self>,
+        context: &mut Context<Self>,
     ) -> Self::Result {
         for order in orders {
             match order {
@@ -156,6 +158,7 @@ impl Handler<CarryOut> for Unit {
                 Order::FreeRange(extent, range) => self.store.free_range(extent, range),
                 Order::Free(extent) => self.store.free(extent),
                 Order::Retain(inventory) => self.store.retain(&inventory),
+                Order::Copy(order) => self.start_copy(*order, context),
             }
         }
         let mut undecided = Vec::new();

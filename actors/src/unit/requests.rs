@@ -7,6 +7,7 @@ use bytes::Bytes;
 use tensorferry_memory::{Caching, Keepalive, copy, total_bytes};
 use tensorferry_protocol::{
     ErrorKind, ExtentId, HoldId, Incarnation, Request, Result, codec,
+    copies::Outline,
     limits::INLINE_BYTES,
     snapshot::{ActorSnapshot, Inspect},
     unit::{Abandon, ExtentRange, Fetch, Pin, Release, Reserve, Spans, Store},
@@ -109,6 +110,13 @@ impl Serves<Abandon> for Unit {
     }
 }
 
+impl Serves<Outline> for Unit {
+    fn serve(&mut self, outline: Outline, _: &mut Exchange) -> Result<Vec<ExtentRange>> {
+        self.check_incarnation(outline.incarnation)?;
+        Ok(self.store.outline(&outline.ranges))
+    }
+}
+
 impl Serves<OpenChannel> for Unit {
     fn serve(&mut self, request: OpenChannel, exchange: &mut Exchange) -> Result<ChannelOffer> {
         self.gateway.open(request, exchange.peer)
@@ -132,6 +140,13 @@ impl Serves<Inspect> for Unit {
 }
 
 impl Unit {
+    fn check_incarnation(&self, meant_for: Incarnation) -> Result<()> {
+        if meant_for == self.identity.incarnation {
+            return Ok(());
+        }
+        Err(ErrorKind::Stale.error("it has restarted"))
+    }
+
     pub(super) fn create(
         &mut self,
         meant_for: Incarnation,
@@ -139,9 +154,8 @@ impl Unit {
         bytes: u64,
         now: Instant,
     ) -> Result<Spans> {
-        if meant_for != self.identity.incarnation {
-            return Err(ErrorKind::Stale.error("it has restarted"));
-        } else if self.stopping {
+        self.check_incarnation(meant_for)?;
+        if self.stopping {
             return Err(ErrorKind::Unavailable.error("it is stopping"));
         }
         let spans = self.store.create(extent, bytes, now);

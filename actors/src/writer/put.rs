@@ -1,16 +1,17 @@
 //! A put: plan, write, commit, and start again where that can help.
 
 use std::{
+    collections::HashSet,
     rc::Rc,
     time::{Duration, Instant},
 };
 
 use tensorferry_protocol::{
     Error, ErrorKind, ParcelId, Result, UnitId,
-    cluster::{AwaitRoom, UnitState},
+    cluster::{AwaitRoom, UnitState, UnitView},
     controller::{Commit, Committed},
     layout::{Extent, Parcel},
-    limits,
+    limits::{self, UNIT_PATIENCE},
     session::Stamped,
 };
 use tensorferry_transport::message::Deadline;
@@ -29,8 +30,6 @@ use crate::{
 
 /// How long a view's free bytes steer puts away from full units.
 const FREE_BYTES_TRUST: Duration = Duration::from_secs(1);
-/// How long a put waits for units that are down, which a restarted controller thinks all are.
-const UNIT_PATIENCE: Duration = Duration::from_millis(1500);
 
 pub struct Put {
     pub partition: String,
@@ -123,15 +122,16 @@ impl Attempts<'_> {
             }
         }
 
-        let mut written = send(self.agent, id, &extents, units, self.deadline).await.map_err(
-            |(unit, error)| {
-                if error.kind() == ErrorKind::Full {
-                    Setback::NoRoom { bytes }
-                } else {
-                    Setback::Unit(unit, error)
-                }
-            },
-        )?;
+        let is_used = |at, _| extents.iter().any(|extent| extent.copies.contains(&at));
+        let watchdog = self.agent.watchdog(&self.view, is_used, self.failures.len());
+        let sent = watchdog.guard(send(self.agent, id, &extents, units, self.deadline)).await;
+        let mut written = sent.map_err(|(unit, error)| {
+            if error.kind() == ErrorKind::Full {
+                Setback::NoRoom { bytes }
+            } else {
+                Setback::Unit(unit, error)
+            }
+        })?;
 
         let holders = written.leave_to_controller();
         self.agent.session.change(&self.commit, self.deadline).await.map_err(|error| {
@@ -149,7 +149,7 @@ impl Attempts<'_> {
             let cluster = &self.view.cluster;
             let units = cluster.units.iter().map(|unit| Candidate {
                 node: &unit.identity.node,
-                room_bytes: match self.is_usable(unit.id, unit.state) {
+                room_bytes: match self.is_usable(unit) {
                     false => 0,
                     true if free => unit.free_bytes,
                     true => unit.identity.capacity_bytes,
@@ -163,15 +163,22 @@ impl Attempts<'_> {
         informed.filter(|plan| plan.extents.is_some()).unwrap_or_else(|| by(false))
     }
 
-    fn is_usable(&self, unit: UnitId, state: UnitState) -> bool {
-        state == UnitState::Up
-            && self.failures.iter().filter(|(failed, _)| *failed == unit).count() < 2
+    fn is_usable(&self, unit: &UnitView) -> bool {
+        unit.state == UnitState::Up
+            && !self.agent.session.suspects.contains(&unit.identity)
+            && self.failures.iter().filter(|(failed, _)| *failed == unit.id).count() < 2
     }
 
     /// Prepares the next attempt, or returns the error that ends the put.
     async fn recover(&mut self, setback: Setback, sequence: Sequence) -> Result<()> {
         let error = match setback {
             Setback::NoRoom { bytes } => match self.missing_units(bytes) {
+                // A cluster with replicas is meant to be mended while its calls wait.
+                Some(error) if self.view.cluster.replicas > 1 => {
+                    self.failures.clear();
+                    error
+                }
+                // A restarted controller thinks at first that every unit is down.
                 Some(error)
                     if self.blocked_since.get_or_insert_with(Instant::now).elapsed()
                         < UNIT_PATIENCE =>
@@ -203,20 +210,24 @@ impl Attempts<'_> {
     /// An error, if the put could not fit even in an empty store without units that are down.
     fn missing_units(&self, bytes: u64) -> Option<Error> {
         let cluster = &self.view.cluster;
-        let (up, down): (Vec<_>, Vec<_>) =
-            cluster.units.iter().partition(|unit| self.is_usable(unit.id, unit.state));
+        let staying = cluster.units.iter().filter(|unit| unit.state != UnitState::Draining);
+        let (up, down): (Vec<_>, Vec<_>) = staying.partition(|unit| self.is_usable(unit));
         let capacity: u64 = up.iter().map(|unit| unit.identity.capacity_bytes).sum();
-        let nodes: std::collections::HashSet<_> =
-            up.iter().map(|unit| &unit.identity.node).collect();
+        let nodes: HashSet<_> = up.iter().map(|unit| &unit.identity.node).collect();
         let replicas = u64::from(cluster.replicas);
-        if down.is_empty() || (capacity >= bytes * replicas && nodes.len() as u64 >= replicas) {
+        let has_nodes = nodes.len() as u64 >= replicas;
+        let is_starting = up.is_empty() && down.is_empty() && self.failures.is_empty();
+        if is_starting || has_nodes && (down.is_empty() || capacity >= bytes * replicas) {
             return None;
         }
         let names: Vec<_> = down.iter().map(|unit| unit.identity.name.clone()).collect();
+        let need = match names.is_empty() {
+            true => format!("units on {replicas} nodes, and {} have any", nodes.len()),
+            false => format!("units that are down: {}", names.join(", ")),
+        };
         let cause =
             self.failures.last().map(|(_, error)| format!(" ({error})")).unwrap_or_default();
-        let text = format!("the put needs units that are down: {}{cause}", names.join(", "));
-        Some(ErrorKind::Unavailable.error(text).about(names))
+        Some(ErrorKind::Unavailable.error(format!("the put needs {need}{cause}")).about(names))
     }
 
     async fn await_room(&mut self, bytes: u64, sequence: Sequence) -> Result<()> {

@@ -15,14 +15,16 @@ mod tests;
 
 use std::time::{Duration, Instant};
 
-use tensorferry_protocol::{
-    Placement, Request, Result, cluster::Epoch, codec, limits::SESSION_SILENCE,
-};
+use tensorferry_protocol::{Placement, Request, Result, cluster::Epoch, codec, limits};
 
 use answers::{
+    absence::Absences,
     caches::Caches,
     checkpoints::Checkpoints,
+    drain::Drains,
     listing::Listings,
+    moves::Moves,
+    reports::Reports,
     restart::Durability,
     room::Line,
     sessions::Presences,
@@ -44,11 +46,20 @@ pub struct Settings {
     pub replicas: u32,
     /// How long a session may be silent before it is closed, and what it held comes back.
     pub session_silence: Duration,
+    /// How long a unit may be silent before its copies no longer count.
+    pub unit_timeout: Duration,
+    pub copy_bytes_per_second: u64,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { placement: Placement::default(), replicas: 1, session_silence: SESSION_SILENCE }
+        Self {
+            placement: Placement::default(),
+            replicas: 1,
+            session_silence: limits::SESSION_SILENCE,
+            unit_timeout: limits::UNIT_TIMEOUT,
+            copy_bytes_per_second: limits::COPY_BYTES_PER_SECOND,
+        }
     }
 }
 
@@ -80,7 +91,11 @@ pub struct Catalog {
     records: Option<Vec<Vec<u8>>>,
     waiting: Waiting,
     presences: Presences,
+    reports: Reports,
     links: UnitLinks,
+    absences: Absences,
+    moves: Moves,
+    drains: Drains,
     line: Line,
     listings: Listings,
     watchers: Watchers,
@@ -100,7 +115,11 @@ impl Catalog {
             records: None,
             waiting: Waiting::default(),
             presences: Presences::default(),
+            reports: Reports::default(),
             links: UnitLinks::new(epoch),
+            absences: Absences::default(),
+            moves: Moves::default(),
+            drains: Drains::default(),
             line: Line::default(),
             listings: Listings::default(),
             watchers: Watchers::default(),
@@ -129,8 +148,10 @@ impl Catalog {
         for session in catalog.state.sessions.keys().copied().collect::<Vec<_>>() {
             catalog.expect_session(session, now);
         }
-        let units = catalog.state.units.members().map(|(unit, _)| (unit, Default::default()));
-        catalog.links.by_unit = units.collect();
+        for unit in catalog.state.units.members().map(|(unit, _)| unit).collect::<Vec<_>>() {
+            catalog.links.by_unit.insert(unit, Default::default());
+            catalog.await_unit(unit, now + settings.unit_timeout);
+        }
         catalog.review_caches();
         catalog
     }
@@ -160,7 +181,7 @@ impl Catalog {
     pub fn disconnected(&mut self, peer: Peer, now: Instant) {
         self.dismiss_peer(peer);
         self.await_redial(peer, now);
-        self.lose_links(peer);
+        self.lose_links(peer, now);
         self.listings.forget_peer(peer);
         self.follow_up(now);
     }
@@ -178,6 +199,8 @@ impl Catalog {
                 Timer::Expiry => self.expire_rows(),
                 Timer::Session(session) => self.check_session(session, now),
                 Timer::Unit(unit) => self.check_unit(unit, now),
+                Timer::Absence(unit) => self.check_absence(unit, now),
+                Timer::Moves => self.review_moves(now),
                 Timer::Room => self.line.timer = None,
                 Timer::Listing(listing) => self.check_listing(listing, now),
             }
@@ -201,6 +224,7 @@ impl Catalog {
     fn follow_up(&mut self, now: Instant) {
         self.now = Some(now);
         self.drop_ended_checkpoints();
+        self.watch_view(now);
         self.wake_watchers();
         // The line must see which frees are under way before it evicts, and may then add to them.
         self.dispatch_orders();

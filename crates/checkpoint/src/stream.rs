@@ -116,7 +116,7 @@ impl Writers<'_> {
 
 impl Layout {
     pub fn new(mut contents: Contents, view: &ClusterView) -> Result<Self> {
-        let up = view.units.iter().filter(|unit| unit.state == UnitState::Up);
+        let up = view.units.iter().filter(|unit| unit.state != UnitState::Down);
         let mut writers = Writers { view, bytes: up.map(|unit| (unit.id, 0)).collect() };
         let parcels = std::mem::take(&mut contents.parcels);
         let mut stretches = stretches(&contents);

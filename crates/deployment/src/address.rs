@@ -11,6 +11,11 @@ pub fn parse_address(text: &str) -> Result<String> {
     parse_with_default(text, DEFAULT_PORT)
 }
 
+/// The same for a node's HTTP address, whose default port is the next one.
+pub fn parse_http_address(text: &str) -> Result<String> {
+    parse_with_default(text, DEFAULT_PORT + 1)
+}
+
 pub(crate) fn parse_with_default(text: &str, default_port: u16) -> Result<String> {
     let bad = |why: &str| {
         invalid(format!(

@@ -14,7 +14,7 @@ mod read;
 mod source;
 mod write;
 
-pub use address::{DEFAULT_PORT, host_and_port, is_loopback, parse_address};
+pub use address::{DEFAULT_PORT, host_and_port, is_loopback, parse_address, parse_http_address};
 pub use entry::Entry;
 pub use links::Link;
 pub use model::{Actor, Affinity, Cluster, Deployment, Labels, Node, Ssh};

@@ -32,6 +32,10 @@ pub struct Cluster {
     pub insecure: bool,
     /// How long a client may be silent before the controller closes its session.
     pub session_timeout: Option<Duration>,
+    /// How long a unit may be silent before the controller gives it up.
+    pub unit_timeout: Option<Duration>,
+    /// How fast one unit fetches extents, in a rebuild or a drain.
+    pub copy_bytes_per_second: Option<u64>,
     /// Where `up` keeps each node's files, on every host.
     pub run_dir: Option<PathBuf>,
 }
@@ -47,6 +51,8 @@ impl Default for Cluster {
             token_file: None,
             insecure: false,
             session_timeout: None,
+            unit_timeout: None,
+            copy_bytes_per_second: None,
             run_dir: None,
         }
     }

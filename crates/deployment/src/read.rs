@@ -27,6 +27,8 @@ const CLUSTER_KEYS: &[&str] = &[
     "token_file",
     "insecure",
     "session_timeout",
+    "unit_timeout",
+    "copy_rate",
     "run_dir",
     "ssh",
 ];
@@ -83,7 +85,11 @@ fn cluster(entry: &Entry, folder: &Path) -> Result<Cluster> {
         sync: entry.flag("sync")?,
         token_file: path(entry, "token_file", folder)?,
         insecure: entry.flag("insecure")?,
-        session_timeout: entry.get("session_timeout", session_timeout)?,
+        session_timeout: entry
+            .get("session_timeout", |text| timeout(text, 2, "close healthy clients"))?,
+        unit_timeout: entry
+            .get("unit_timeout", |text| timeout(text, 4, "give up healthy units"))?,
+        copy_bytes_per_second: entry.get("copy_rate", copy_rate)?,
         run_dir: path(entry, "run_dir", folder)?,
     };
     if cluster.sync && cluster.state_dir.is_none() {
@@ -92,11 +98,18 @@ fn cluster(entry: &Entry, folder: &Path) -> Result<Cluster> {
     Ok(cluster)
 }
 
-fn session_timeout(text: &str) -> Result<Duration> {
-    let least = 2 * limits::HEARTBEAT_INTERVAL;
+fn copy_rate(text: &str) -> Result<u64> {
+    match parse_size(text.trim().trim_end_matches("/s"))? {
+        0 => Err(invalid("a rate of 0 would never rebuild a copy; give one such as 256MiB")),
+        rate => Ok(rate),
+    }
+}
+
+fn timeout(text: &str, heartbeats: u32, harm: &str) -> Result<Duration> {
+    let least = heartbeats * limits::HEARTBEAT_INTERVAL;
     match parse_duration(text)? {
         timeout if timeout >= least => Ok(timeout),
-        _ => Err(invalid(format!("{text:?} would close healthy clients; give at least {least:?}"))),
+        _ => Err(invalid(format!("{text:?} would {harm}; give at least {least:?}"))),
     }
 }
 
@@ -107,7 +120,7 @@ fn node(mut entry: Entry, shared_ssh: &Ssh, folder: &Path) -> Result<Node> {
     let port = host_and_port(&address).1;
     let listen = entry.get("listen", |text| address::parse_with_default(text, port))?;
     let listen = listen.unwrap_or_else(|| address.clone());
-    let http = entry.get("http", |text| address::parse_with_default(text, DEFAULT_PORT + 1))?;
+    let http = entry.get("http", address::parse_http_address)?;
     if http.as_ref() == Some(&listen) {
         return Err(entry.error(format!("it already listens on {listen}; give http another port")));
     }

@@ -22,6 +22,8 @@ impl Deployment {
                 "token_file": cluster.token_file.as_ref().map(|path| path.to_string_lossy()),
                 "insecure": cluster.insecure,
                 "session_timeout": cluster.session_timeout.map(|timeout| format!("{timeout:?}")),
+                "unit_timeout": cluster.unit_timeout.map(|timeout| format!("{timeout:?}")),
+                "copy_rate": cluster.copy_bytes_per_second,
             },
             "node": self.nodes.iter().map(node).collect::<Value>(),
             "actor": groups.map(group).collect::<Value>(),

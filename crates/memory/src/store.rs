@@ -1,6 +1,7 @@
 //! A unit's bookkeeping: which extents exist, where they lie, and who holds them. It touches no
 //! payload and reads no clock.
 
+mod copies;
 mod extent;
 mod inventory;
 #[cfg(test)]

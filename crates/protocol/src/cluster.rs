@@ -5,8 +5,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ExtentId, HostId, Incarnation, LinkSettings, ParcelId, Placement, UnitId, request,
-    session::Stamp,
+    ExtentId, HostId, Incarnation, LinkSettings, ParcelId, Placement, UnitId, copies::CopyOrder,
+    request, session::Stamp,
 };
 
 /// What a writer or reader needs to know of the cluster.
@@ -34,6 +34,8 @@ pub enum UnitState {
     Up,
     /// Silent or disconnected. It gets no new data, and may come back with what it has.
     Down,
+    /// Up, but it gets no new data, and what it has is being moved away.
+    Draining,
 }
 
 /// What a unit says of itself.
@@ -89,6 +91,8 @@ pub struct Epoch {
 pub struct Registration {
     pub unit: UnitId,
     pub epoch: Epoch,
+    /// Changes when a unit that was given up is taken back.
+    pub term: u64,
 }
 
 /// A unit's heartbeat, and how orders reach it: the controller never dials.
@@ -127,6 +131,7 @@ pub enum Order {
     Free(ExtentId),
     /// From a restarted controller, in place of the orders that its predecessor did not deliver.
     Retain(Box<Inventory>),
+    Copy(Box<CopyOrder>),
 }
 
 /// One page of the extents that a unit should hold.

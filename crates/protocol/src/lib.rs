@@ -6,6 +6,7 @@ pub mod cluster;
 pub mod codec;
 pub mod contents;
 pub mod controller;
+pub mod copies;
 mod error;
 mod form;
 mod ids;

@@ -73,6 +73,8 @@ pub const CLIENT_CALLS: usize = 4096;
 pub const VIEW_SHARE: u64 = 2;
 /// The same for its writes that are under way, and again for its reads. Further ones wait.
 pub const TRANSFER_SHARE: u64 = 8;
+/// The default for how fast a unit fetches extents from another.
+pub const COPY_BYTES_PER_SECOND: u64 = 256 * MIB as u64;
 /// Unread pages at which a further large listing is refused: of one client, and of all.
 pub const CLIENT_LISTING_BYTES: usize = 256 * MIB;
 pub const LISTING_BYTES: usize = 1024 * MIB;
@@ -85,6 +87,10 @@ pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 pub const LINK_SILENCE: Duration = Duration::from_secs(10);
 /// A unit that has not reported for this long gets no new data.
 pub const UNIT_SILENCE: Duration = Duration::from_secs(5);
+/// The default for how long a unit may be silent before the controller gives it up.
+pub const UNIT_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a call waits for the only unit that can serve it. A dead one is given up by then.
+pub const UNIT_PATIENCE: Duration = Duration::from_secs(3);
 /// The default for how long a session may be silent before the controller closes it.
 pub const SESSION_SILENCE: Duration = Duration::from_secs(30);
 /// A put that waits for room is passed over while its session has been silent for this long.

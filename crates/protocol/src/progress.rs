@@ -4,7 +4,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{RowId, listing::PartitionSummary, request};
+use crate::{
+    RowId,
+    listing::PartitionSummary,
+    request,
+    snapshot::{ClientSnapshot, ClientTotals},
+};
 
 /// Reads the state of each row of a partition.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,10 +33,32 @@ pub struct RowProgress {
     pub rows_ever: u64,
 }
 
-/// Reads what operators see of every partition that exists or is waited for, in order of name.
+/// Reads what operators see of the controller's work.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ViewProgress;
-request!(ViewProgress, "view_progress" => Vec<PartitionProgress>);
+pub struct ViewProgress {
+    /// Whether to fill [`Progress::clients`], which is large where they are many.
+    pub each_client: bool,
+}
+request!(ViewProgress, "view_progress" => Progress);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    /// Every one that exists or is waited for, in order of name.
+    pub partitions: Vec<PartitionProgress>,
+    /// Oldest first.
+    pub waiting_puts: Vec<WaitingPut>,
+    pub clients: Vec<ClientSnapshot>,
+    pub client_totals: ClientTotals,
+}
+
+/// A put that waits for room.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WaitingPut {
+    pub client: String,
+    pub waited: Duration,
+    /// Of all copies.
+    pub bytes: u64,
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PartitionProgress {

@@ -75,5 +75,7 @@ request!(Heartbeat, "heartbeat" => Option<ClusterView>);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CloseSession {
     pub session: SessionId,
+    /// As in a [`Heartbeat`], so that the last calls are counted too.
+    pub actors: Vec<ActorSnapshot>,
 }
 request!(CloseSession, "close_session" => ());

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
-use crate::{ActorKind, Transport, cluster::ClusterView, request};
+use crate::{ActorKind, SessionId, Transport, cluster::ClusterView, request};
 
 /// Asks the controller who should be in the cluster, and who is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,8 +18,6 @@ pub struct Roster {
     /// As the controller's deployment places them. Units that joined later are only in the view.
     pub actors: Vec<PlacedActor>,
     pub view: ClusterView,
-    /// Writers and readers in users' processes, as of their last heartbeat.
-    pub clients: Vec<ActorSnapshot>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,6 +52,73 @@ pub struct ActorSnapshot {
     pub memory: Option<MemorySnapshot>,
 }
 
+impl ActorSnapshot {
+    /// Of an actor that has done nothing.
+    pub fn empty(name: &str, kind: ActorKind, node: &str) -> Self {
+        Self {
+            name: name.into(),
+            kind,
+            node: node.into(),
+            uptime: Duration::ZERO,
+            mailbox_depth: 0,
+            mailbox_wait: Latencies::default(),
+            messages: BTreeMap::new(),
+            bytes_in: 0,
+            bytes_out: 0,
+            links: Vec::new(),
+            memory: None,
+        }
+    }
+
+    /// Adds another actor's counters and histograms to these.
+    pub fn add_counts(&mut self, other: &Self) {
+        self.combine(other, u64::saturating_add);
+    }
+
+    /// This snapshot, less the counters and histograms of an earlier one.
+    pub fn since(&self, earlier: &Self) -> Self {
+        let mut change = self.clone();
+        change.combine(earlier, u64::saturating_sub);
+        change
+    }
+
+    fn combine(&mut self, other: &Self, with: fn(u64, u64) -> u64) {
+        self.bytes_in = with(self.bytes_in, other.bytes_in);
+        self.bytes_out = with(self.bytes_out, other.bytes_out);
+        self.mailbox_wait.combine(&other.mailbox_wait, with);
+        for (name, theirs) in &other.messages {
+            let ours = self.messages.entry(name.clone()).or_default();
+            ours.count = with(ours.count, theirs.count);
+            ours.latencies.combine(&theirs.latencies, with);
+            for (kind, &count) in &theirs.errors {
+                let errors = ours.errors.entry(kind.clone()).or_default();
+                *errors = with(*errors, count);
+            }
+        }
+    }
+}
+
+/// The writer and reader in a user's process, which report with their session's heartbeats.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClientSnapshot {
+    pub session: SessionId,
+    /// How long ago the client last said anything.
+    pub silence: Duration,
+    /// Of the snapshots. An idle client sends no new ones.
+    pub age: Duration,
+    pub actors: Vec<ActorSnapshot>,
+}
+
+/// All the clients in users' processes together.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClientTotals {
+    pub count: u64,
+    /// Their writers, and their readers. Clients that have left count too, so no counter falls.
+    pub actors: [ActorSnapshot; 2],
+    /// The number of their links in each [`LinkSnapshot::state`].
+    pub links: BTreeMap<String, u64>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MessageCounts {
     pub count: u64,
@@ -75,6 +140,13 @@ pub struct LinkSnapshot {
     pub bytes: u64,
 }
 
+impl LinkSnapshot {
+    /// The transport's name, or `down`.
+    pub fn state(&self) -> &'static str {
+        self.transport.map_or("down", |transport| transport.name())
+    }
+}
+
 /// A unit's arena.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MemorySnapshot {
@@ -88,7 +160,7 @@ pub struct MemorySnapshot {
 /// A histogram of durations, in a form that travels and merges without loss.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Latencies {
-    /// The highest value of each bucket that is in use, in nanoseconds, and its count.
+    /// The highest value of each bucket that is in use, in nanoseconds and rising, and its count.
     buckets: Vec<(u64, u64)>,
 }
 
@@ -102,26 +174,33 @@ impl Latencies {
         self.buckets.iter().map(|&(highest, count)| (Duration::from_nanos(highest), count))
     }
 
+    pub fn count(&self) -> u64 {
+        self.buckets.iter().map(|&(_, count)| count).fold(0, u64::saturating_add)
+    }
+
     pub fn merge(&mut self, other: &Self) {
-        let mut sum = self.histogram();
-        sum.add(other.histogram()).expect("the histogram grows as needed");
-        *self = Self::from(&sum);
+        self.combine(other, u64::saturating_add);
     }
 
     /// None if nothing was recorded.
     pub fn quantile(&self, quantile: f64) -> Option<Duration> {
-        let histogram = self.histogram();
-        (!histogram.is_empty()).then(|| Duration::from_nanos(histogram.value_at_quantile(quantile)))
+        let count = self.count();
+        let mut rest = ((quantile * count as f64).ceil() as u64).min(count);
+        self.buckets().find_map(|(time, count)| {
+            rest = rest.saturating_sub(count);
+            (rest == 0).then_some(time)
+        })
     }
 
-    fn histogram(&self) -> Histogram<u64> {
-        let mut histogram = Self::recorder();
-        for &(highest, count) in &self.buckets {
-            if histogram.record_n(highest, count).is_err() {
-                histogram.saturating_record_n(highest, count);
-            }
+    /// Every recorder has the same buckets, so this loses nothing.
+    fn combine(&mut self, other: &Self, with: fn(u64, u64) -> u64) {
+        let mut ours = std::mem::take(&mut self.buckets).into_iter().peekable();
+        for &(highest, theirs) in &other.buckets {
+            self.buckets.extend(std::iter::from_fn(|| ours.next_if(|at| at.0 < highest)));
+            let count = with(ours.next_if(|at| at.0 == highest).map_or(0, |at| at.1), theirs);
+            self.buckets.extend((count > 0).then_some((highest, count)));
         }
-        histogram
+        self.buckets.extend(ours);
     }
 }
 
@@ -129,5 +208,38 @@ impl From<&Histogram<u64>> for Latencies {
     fn from(histogram: &Histogram<u64>) -> Self {
         let buckets = histogram.iter_recorded();
         Self { buckets: buckets.map(|at| (at.value_iterated_to(), at.count_at_value())).collect() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*};
+
+    use super::*;
+
+    fn recorded(nanos: &[u64]) -> Histogram<u64> {
+        let mut histogram = Latencies::recorder();
+        nanos.iter().for_each(|&time| histogram.record(time).unwrap());
+        histogram
+    }
+
+    proptest! {
+        #[test]
+        fn merged_histograms_equal_one_that_recorded_everything(
+            fast in vec(0..2_000u64, 0..200),
+            slow in vec(1_000..1u64 << 40, 1..200),
+        ) {
+            let whole = recorded(&[&fast[..], &slow[..]].concat());
+            let [fast, slow] = [fast, slow].map(|nanos| Latencies::from(&recorded(&nanos)));
+            let mut merged = fast.clone();
+            merged.merge(&slow);
+            prop_assert_eq!(&merged, &Latencies::from(&whole));
+            for quantile in [0.01, 0.5, 0.99, 1.0] {
+                let expected = Duration::from_nanos(whole.value_at_quantile(quantile));
+                prop_assert_eq!(merged.quantile(quantile), Some(expected));
+            }
+            merged.combine(&fast, u64::saturating_sub);
+            prop_assert_eq!(merged, slow);
+        }
     }
 }

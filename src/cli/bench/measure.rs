@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tensorferry_inspect::Cluster;
 use tensorferry_protocol::{
     ActorKind, ErrorKind, Result, Transport,
     cluster::UnitState,
@@ -11,8 +12,6 @@ use tensorferry_protocol::{
 };
 use tensorferry_transport::message::{Address, Deadline};
 use tensorferry_workload::{Link, Recorder, units};
-
-use crate::inspect::Cluster;
 
 /// A pass gets the usual time, and as much again as its bytes take at this rate.
 const SLOWEST_BYTES_PER_SECOND: u64 = 1 << 20;

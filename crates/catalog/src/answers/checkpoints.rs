@@ -13,7 +13,7 @@ use tensorferry_protocol::{
 };
 
 use super::{Attempt, Decides, contents, some_of};
-use crate::{Answers, Caller, Catalog, Record, state::row::Row};
+use crate::{Answers, Caller, Catalog, Record};
 
 /// Each lasts until its sequence is settled or its session closes. A restart forgets them, and the
 /// save or load then fails.
@@ -48,15 +48,8 @@ impl Catalog {
     }
 
     fn check_nothing_lost(&self) -> Result<()> {
-        let (store, units) = (&self.state.cells, &self.state.units);
-        for partition in self.state.partitions.values().filter(|_| units.any_lost()) {
-            let rows = partition.rows.iter_from(0);
-            let lost = rows
-                .filter(|(_, row)| row.cells.iter().any(|at| store.lost_with(at, units).is_some()));
-            let name = |(id, row): (u64, &Row)| {
-                row.key.as_deref().map_or_else(|| id.to_string(), str::to_owned)
-            };
-            let lost: Vec<_> = lost.map(name).collect();
+        for partition in self.state.partitions.values() {
+            let lost = self.lost_among(partition, partition.rows.iter_from(0).map(|(id, _)| id));
             if !lost.is_empty() {
                 let message = format!(
                     "in partition {:?}, row {} was lost with its unit; write it again or clear it",

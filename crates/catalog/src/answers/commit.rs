@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 use tensorferry_protocol::{
-    Error, ErrorKind, ParcelId, Result, RowId, check_tags,
+    Error, ErrorKind, ParcelId, Result, RowId, UnitId, check_tags,
     controller::{Commit, Committed, Destination, FieldChoice, ReserveRows, Selection},
     layout::{ColumnLayout, Parcel},
     limits,
@@ -85,10 +85,17 @@ impl Catalog {
                 return Err(invalid("an extent has two copies on one unit"));
             }
             let units = &self.state.units;
-            if let Some(&unit) = extent.copies.iter().find(|&&unit| !units.is_member(unit)) {
+            let is_leaving = |unit: &&UnitId| !units.is_member(**unit) || units.is_draining(**unit);
+            if let Some(&unit) = extent.copies.iter().find(is_leaving) {
                 let name = units.name(unit);
-                let message = format!("the put wrote to unit {name:?}, which is gone");
+                let message = format!("the put wrote to unit {name:?}, which is gone or draining");
                 return Err(ErrorKind::Stale.error(message).about(vec![name.into()]));
+            }
+            let replicas = self.settings.replicas as usize;
+            let nodes = extent.copies.iter().map(|&unit| units.node_of_member(unit));
+            if extent.copies.len() < replicas || first_repeat(nodes).is_some() {
+                let message = format!("the put did not write to {replicas} different nodes");
+                return Err(ErrorKind::Stale.error(message));
             }
         }
         let bytes = parcel.extents.iter().map(|extent| extent.bytes).fold(0, u64::saturating_add);

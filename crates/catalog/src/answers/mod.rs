@@ -1,14 +1,18 @@
 //! Decides on each request.
 
+pub mod absence;
 pub mod caches;
 pub mod checkpoints;
 mod clear;
 mod commit;
 mod contents;
+pub mod drain;
 mod lifecycle;
 pub mod listing;
 mod locate;
+pub mod moves;
 mod progress;
+pub mod reports;
 pub mod restart;
 pub mod room;
 pub mod sessions;

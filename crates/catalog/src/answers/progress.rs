@@ -4,9 +4,11 @@ use std::{collections::BTreeSet, time::Instant};
 
 use roaring::RoaringTreemap;
 use tensorferry_protocol::{
-    Error, ErrorKind, Result,
+    Error, ErrorKind, Result, RowId,
     listing::PartitionSummary,
-    progress::{PartitionProgress, RowProgress, TaskProgress, ViewProgress, ViewRows, Waiter},
+    progress::{
+        PartitionProgress, Progress, RowProgress, TaskProgress, ViewProgress, ViewRows, Waiter,
+    },
     queue::{AwaitFields, Take},
     sampler::Sampler,
 };
@@ -29,7 +31,7 @@ const ROWS_EXPLAINED: usize = 10_000;
 
 impl Catalog {
     /// Every partition that exists or is waited for, in order of name.
-    pub fn progress(&self, now: Instant) -> Vec<PartitionProgress> {
+    pub(crate) fn progress(&self, now: Instant) -> Vec<PartitionProgress> {
         let existing = self.state.partitions.keys().map(|name| &**name);
         let awaited = self.watchers.by_partition.keys().map(String::as_str);
         let names: BTreeSet<_> = existing.chain(awaited).collect();
@@ -139,6 +141,21 @@ impl Catalog {
         (unready, lacking)
     }
 
+    /// The keys, or else the ids, of those rows that have lost a cell.
+    pub(super) fn lost_among(
+        &self,
+        partition: &Partition,
+        ids: impl Iterator<Item = RowId>,
+    ) -> Vec<String> {
+        let (store, units) = (&self.state.cells, &self.state.units);
+        let name_if_lost = |id| {
+            let row = partition.rows.get(id)?;
+            row.cells.iter().find_map(|cell| store.lost_with(cell, units))?;
+            Some(row.key.as_deref().map_or_else(|| id.to_string(), str::to_owned))
+        };
+        ids.take_while(|_| units.any_lost()).filter_map(name_if_lost).collect()
+    }
+
     pub(super) fn take_timed_out(&self, take: &Take, query: &Query) -> Error {
         let (name, task) = (take.demand.partition.as_str(), &query.task);
         let (ready, lacking) = self.shortage(name, query);
@@ -165,6 +182,10 @@ impl Catalog {
                 parts.extend(
                     lacking.iter().map(|(field, rows)| format!("{about}{rows} lack {field:?}")),
                 );
+                let lost = self.lost_among(partition, set.pending.iter().take(ROWS_EXPLAINED));
+                if !lost.is_empty() {
+                    parts.push(format!("row {} was lost with its unit", some_of(&lost)));
+                }
                 let taken = partition.tasks.get(task).map_or(0, |task| task.taken.len());
                 let leased = self.leased(partition, task).len();
                 let others = partition.rows.len() as u64 - taken - ready - set.pending.len();
@@ -225,10 +246,15 @@ impl Answers<ViewRows> for Catalog {
 impl Answers<ViewProgress> for Catalog {
     fn answer(
         &mut self,
-        _: ViewProgress,
+        ViewProgress { each_client }: ViewProgress,
         _: Caller,
         now: Instant,
-    ) -> Option<Result<Vec<PartitionProgress>>> {
-        Some(Ok(self.progress(now)))
+    ) -> Option<Result<Progress>> {
+        Some(Ok(Progress {
+            partitions: self.progress(now),
+            waiting_puts: self.waiting_puts(now),
+            clients: if each_client { self.clients(now) } else { Vec::new() },
+            client_totals: self.reports.totals(),
+        }))
     }
 }

@@ -54,6 +54,10 @@ impl Durability {
         }
     }
 
+    pub fn withheld(&self) -> impl Iterator<Item = (UnitId, &Order)> {
+        self.withheld.iter().map(|(_, unit, order)| (*unit, order))
+    }
+
     pub fn note_eviction(&mut self) {
         self.last_eviction = self.applied;
     }

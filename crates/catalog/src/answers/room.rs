@@ -9,6 +9,7 @@ use tensorferry_protocol::{
     Error, ErrorKind, Result, SessionId,
     cluster::{AwaitRoom, ClusterView},
     codec,
+    progress::WaitingPut,
     session::Stamp,
 };
 
@@ -25,6 +26,7 @@ struct Place {
     /// Of all copies.
     bytes: u64,
     stage: Stage,
+    since: Instant,
     not_before: Instant,
     /// It was told to go ahead and was refused again: the free bytes are not where it needs them.
     misled: bool,
@@ -68,21 +70,21 @@ impl Catalog {
         let same = |other: Stamp| (other.session, other.sequence) == (put.session, put.sequence);
         let known = self.line.places.iter().find(|(_, place)| same(place.put));
         let mut misled = false;
-        let (number, not_before) = match known {
-            Some((&number, &Place { stage, not_before, .. })) => {
+        let (number, since, not_before) = match known {
+            Some((&number, &Place { stage, since, not_before, .. })) => {
                 if let Stage::Waiting(older) = stage {
                     self.dismiss(older, ErrorKind::Interrupted.error("the put asked again"));
                 }
                 misled = matches!(stage, Stage::Promised { .. });
-                (number, not_before)
+                (number, since, not_before)
             }
             None => {
                 self.line.next_place += 1;
-                (self.line.next_place, now)
+                (self.line.next_place, now, now)
             }
         };
         let stage = Stage::Waiting(caller.ticket);
-        self.line.places.insert(number, Place { put, bytes, stage, not_before, misled });
+        self.line.places.insert(number, Place { put, bytes, stage, since, not_before, misled });
         self.waiting.keep(caller, Wait::Room(number));
         // A unit has just refused this put, so what it last reported is out of date.
         self.ask_for_reports();
@@ -90,8 +92,19 @@ impl Catalog {
         Ok(())
     }
 
+    pub(super) fn waiting_puts(&self, now: Instant) -> Vec<WaitingPut> {
+        let places = self.line.places.values().filter(|at| matches!(at.stage, Stage::Waiting(_)));
+        let waiting = places.filter_map(|place| {
+            let client = self.state.sessions.get(&place.put.session)?.client.clone();
+            Some(WaitingPut { client, waited: now - place.since, bytes: place.bytes })
+        });
+        waiting.collect()
+    }
+
     fn check_capacity(&self, bytes: u64) -> Result<()> {
-        let capacities = self.state.units.members().map(|(_, unit)| unit.capacity_bytes);
+        let units = &self.state.units;
+        let staying = units.members().filter(|(unit, _)| !units.is_draining(*unit));
+        let capacities = staying.map(|(_, unit)| unit.capacity_bytes);
         let capacity = capacities.fold(0, u64::saturating_add);
         if bytes <= capacity || !self.links.by_unit.values().any(|link| link.is_up()) {
             return Ok(());
@@ -103,9 +116,12 @@ impl Catalog {
     }
 
     fn free_bytes(&self, reported_only: bool) -> u64 {
-        let links = self.links.by_unit.values();
-        let counted = links.filter(|link| link.is_up() && (link.reported || !reported_only));
-        counted.map(|link| link.free_bytes).fold(0, u64::saturating_add)
+        let counted = self.links.by_unit.iter().filter(|(unit, link)| {
+            link.is_up()
+                && (link.reported || !reported_only)
+                && !self.state.units.is_draining(**unit)
+        });
+        counted.map(|(_, link)| link.free_bytes).fold(0, u64::saturating_add)
     }
 
     pub(super) fn no_room_came(&self, place: u64) -> Error {

@@ -1,6 +1,6 @@
 //! Opens and closes sessions, and makes each change happen once.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use tensorferry_protocol::{
@@ -9,7 +9,6 @@ use tensorferry_protocol::{
     codec,
     limits::{self, SESSION_REDIAL},
     session::{Change, CloseSession, Heartbeat, OpenSession, Stamp, Stamped},
-    snapshot::ActorSnapshot,
 };
 
 use super::{Attempt, Decides, waiting::Timer};
@@ -22,13 +21,16 @@ pub struct Presence {
     closes_at: Instant,
     /// It is set again only when it fires, since `closes_at` moves with every message.
     timer: Instant,
-    actors: Vec<ActorSnapshot>,
 }
 
 impl Presence {
+    pub(super) fn silence(&self, now: Instant) -> Duration {
+        now - self.heard_at
+    }
+
     /// Whether it has missed enough heartbeats to look stopped.
     pub(super) fn is_dormant(&self, now: Instant) -> bool {
-        now > self.heard_at + limits::LINE_SILENCE
+        self.silence(now) > limits::LINE_SILENCE
     }
 }
 
@@ -42,28 +44,19 @@ fn closed() -> Error {
 }
 
 impl Catalog {
-    /// The latest snapshots of the writers and readers in open sessions.
-    pub fn client_actors(&self) -> Vec<ActorSnapshot> {
-        let mut actors: Vec<_> =
-            self.presences.values().flat_map(|presence| presence.actors.clone()).collect();
-        actors.sort_by(|left, right| (&left.node, &left.name).cmp(&(&right.node, &right.name)));
-        actors
-    }
-
     pub(crate) fn expect_session(&mut self, session: SessionId, now: Instant) {
         let at = now + self.settings.session_silence;
-        let presence =
-            Presence { peer: None, heard_at: now, closes_at: at, timer: at, actors: Vec::new() };
+        let presence = Presence { peer: None, heard_at: now, closes_at: at, timer: at };
         self.presences.insert(session, presence);
         self.waiting.set(at, Timer::Session(session));
     }
 
-    fn hear(&mut self, session: SessionId, peer: Peer, now: Instant) -> Result<&mut Presence> {
+    fn hear(&mut self, session: SessionId, peer: Peer, now: Instant) -> Result<()> {
         let presence = self.presences.get_mut(&session).ok_or_else(closed)?;
         presence.peer = Some(peer);
         presence.heard_at = now;
         presence.closes_at = now + self.settings.session_silence;
-        Ok(presence)
+        Ok(())
     }
 
     /// Refuses a stamp whose session is closed or whose sequence is settled.
@@ -102,6 +95,7 @@ impl Catalog {
     }
 
     fn close_session(&mut self, session: SessionId) {
+        self.reports.forget(session);
         if let Some(presence) = self.presences.remove(&session) {
             self.waiting.cancel(presence.timer, Timer::Session(session));
             self.apply(Record::SessionClosed(session));
@@ -125,6 +119,9 @@ where
         }
         if let Some(reply) = self.state.sessions[&stamp.session].replies.get(&stamp.sequence) {
             return Some(reply.as_deref().map_err(Error::clone).and_then(codec::decode));
+        }
+        if let Err(error) = self.check_recordable(stamp) {
+            return Some(Err(error));
         }
         self.now = Some(now);
         let reply = self.decide(change, Attempt { stamp, caller, now }).transpose();
@@ -151,7 +148,7 @@ impl Answers<OpenSession> for Catalog {
             self.apply(Record::SessionOpened { session, client });
             self.expect_session(session, now);
         }
-        Some(self.hear(session, caller.peer, now).map(drop).map(|()| self.view()))
+        Some(self.hear(session, caller.peer, now).map(|()| self.view()))
     }
 }
 
@@ -165,11 +162,10 @@ impl Answers<Heartbeat> for Catalog {
         if !settled.except.is_sorted() {
             return Some(Err(ErrorKind::Protocol.error("open sequences must be in rising order")));
         }
-        match self.hear(session, caller.peer, now) {
-            Ok(presence) if !actors.is_empty() => presence.actors = actors,
-            Ok(_) => {}
-            Err(error) => return Some(Err(error)),
+        if let Err(error) = self.hear(session, caller.peer, now) {
+            return Some(Err(error));
         }
+        self.reports.note(session, actors, now);
         if self.state.sessions[&session].would_learn_from(&settled) {
             self.apply(Record::Settled { session, settled });
             self.dismiss_abandoned_takes(session);
@@ -181,6 +177,9 @@ impl Answers<Heartbeat> for Catalog {
 
 impl Answers<CloseSession> for Catalog {
     fn answer(&mut self, request: CloseSession, _: Caller, now: Instant) -> Option<Result<()>> {
+        if self.presences.contains_key(&request.session) {
+            self.reports.note(request.session, request.actors, now);
+        }
         self.close_session(request.session);
         self.follow_up(now);
         Some(Ok(()))

@@ -12,7 +12,7 @@ use tensorferry_protocol::{
         UnitView, ViewCluster,
     },
     codec,
-    limits::{self, HEARTBEAT_INTERVAL, UNIT_SILENCE},
+    limits::{self, HEARTBEAT_INTERVAL},
 };
 
 use super::waiting::{Timer, Wait};
@@ -27,6 +27,7 @@ const CROWDED_INTERVAL: Duration = Duration::from_millis(50);
 pub struct UnitLink {
     /// None while the unit is down.
     peer: Option<Peer>,
+    term: u64,
     heard: Option<Instant>,
     timer_is_set: bool,
     pub free_bytes: u64,
@@ -42,6 +43,11 @@ pub struct UnitLink {
 impl UnitLink {
     pub fn is_up(&self) -> bool {
         self.peer.is_some()
+    }
+
+    /// Those that the unit may not have carried out yet.
+    pub fn orders(&self) -> impl Iterator<Item = &Order> {
+        self.orders.iter()
     }
 
     pub fn has_urgent_orders(&self) -> bool {
@@ -82,7 +88,11 @@ impl Catalog {
     pub fn view(&self) -> ClusterView {
         let units = self.state.units.members().map(|(id, identity)| {
             let link = &self.links.by_unit[&id];
-            let state = if link.is_up() { UnitState::Up } else { UnitState::Down };
+            let state = match (link.is_up(), self.state.units.is_draining(id)) {
+                (false, _) => UnitState::Down,
+                (true, true) => UnitState::Draining,
+                (true, false) => UnitState::Up,
+            };
             UnitView { id, state, free_bytes: link.free_bytes, identity: identity.clone() }
         });
         let mut units: Vec<_> = units.collect();
@@ -96,33 +106,57 @@ impl Catalog {
     }
 
     fn hear_unit(&mut self, unit: UnitId, free_bytes: u64, peer: Peer, now: Instant) {
-        let link = self.links.by_unit.entry(unit).or_default();
+        let (silence, term) = (self.unit_silence(), self.links.view_version);
+        let link = self
+            .links
+            .by_unit
+            .entry(unit)
+            .or_insert_with(|| UnitLink { term, ..UnitLink::default() });
         self.links.view_version += u64::from(link.peer.replace(peer).is_none());
         (link.heard, link.free_bytes, link.reported) = (Some(now), free_bytes, true);
         if !std::mem::replace(&mut link.timer_is_set, true) {
-            self.waiting.set(now + UNIT_SILENCE, Timer::Unit(unit));
+            self.waiting.set(now + silence, Timer::Unit(unit));
         }
     }
 
     pub(crate) fn check_unit(&mut self, unit: UnitId, now: Instant) {
+        let silence = self.unit_silence();
         let Some(link) = self.links.by_unit.get_mut(&unit) else { return };
-        match link.heard.map(|heard| heard + UNIT_SILENCE) {
+        match link.heard.map(|heard| heard + silence) {
             Some(silent_at) if silent_at > now => self.waiting.set(silent_at, Timer::Unit(unit)),
             _ => {
                 link.timer_is_set = false;
-                self.links.view_version += u64::from(link.peer.take().is_some());
+                if link.peer.take().is_some() {
+                    self.links.view_version += 1;
+                    self.await_silent_unit(unit, now);
+                }
             }
         }
     }
 
-    pub(crate) fn lose_links(&mut self, peer: Peer) {
-        for link in self.links.by_unit.values_mut() {
-            self.links.view_version += u64::from(link.peer.take_if(|own| *own == peer).is_some());
+    pub(crate) fn lose_links(&mut self, peer: Peer, now: Instant) {
+        let links = self.links.by_unit.iter_mut();
+        let lost =
+            links.filter_map(|(&unit, link)| link.peer.take_if(|own| *own == peer).map(|_| unit));
+        for unit in lost.collect::<Vec<_>>() {
+            self.links.view_version += 1;
+            self.await_disconnected_unit(unit, now);
         }
+    }
+
+    /// Of a unit that has not been given up.
+    pub(crate) fn registration(&self, unit: UnitId) -> Registration {
+        Registration { unit, epoch: self.epoch, term: self.links.by_unit[&unit].term }
+    }
+
+    pub(super) fn is_current(&self, registration: Registration) -> bool {
+        self.state.units.is_member(registration.unit)
+            && registration == self.registration(registration.unit)
     }
 
     /// Queues what applied records ask of the units, and wakes those with urgent orders.
     pub(crate) fn dispatch_orders(&mut self) {
+        self.moves.note_frees(self.state.units.orders.iter().map(|(unit, order)| (*unit, order)));
         self.durability.withhold(&mut self.state.units.orders);
         let mut urgent = Vec::new();
         let is_held = self.checkpoints.hold_memory();
@@ -161,6 +195,7 @@ impl Catalog {
 
     pub(super) fn give_up_unit(&mut self, unit: UnitId) {
         self.apply(Record::UnitLost(unit));
+        self.moves.abandon(unit);
         self.links.view_version += 1;
         if let Some(ticket) = self.links.by_unit.remove(&unit).and_then(|link| link.poll) {
             self.dismiss(ticket, ErrorKind::Stale.error("the controller has given this unit up"));
@@ -175,19 +210,23 @@ impl Catalog {
         let known = units.iter().find(|(_, Unit { identity: other, .. })| {
             other.name == identity.name && other.incarnation == identity.incarnation
         });
+        let namesake = units.members().find(|(_, unit)| unit.name == identity.name).map(|at| at.0);
         let unit = match known {
-            Some((_, unit)) if unit.lost => {
+            Some((_, unit)) if unit.lost && namesake.is_some() => {
                 return Err(ErrorKind::Conflict.error(format!(
-                    "the controller has given up unit {:?}, or another unit has since joined under \
-                     that name; start it again, under a name of its own",
+                    "another unit has since joined as {:?}; start this one again, under a name of \
+                     its own",
                     identity.name
                 )));
+            }
+            Some((id, unit)) if unit.lost => {
+                self.take_back_unit(id);
+                id
             }
             Some((id, _)) => id,
             None => {
                 let id = units.next_id();
-                let older = units.members().find(|(_, unit)| unit.name == identity.name);
-                if let Some((older, _)) = older {
+                if let Some(older) = namesake {
                     self.give_up_unit(older);
                 }
                 self.apply(Record::UnitJoined(identity));
@@ -200,8 +239,8 @@ impl Catalog {
     }
 
     fn poll(&mut self, poll: PollOrders, caller: Caller, now: Instant) -> Result<Option<Orders>> {
-        let Registration { unit, epoch } = poll.registration;
-        if epoch != self.epoch || !self.state.units.is_member(unit) {
+        let unit = poll.registration.unit;
+        if !self.is_current(poll.registration) {
             return Err(ErrorKind::Stale.error("the controller does not know this registration"));
         }
         self.hear_unit(unit, poll.free_bytes, caller.peer, now);
@@ -217,11 +256,13 @@ impl Catalog {
             let nothing = Orders { first: link.done, orders: Vec::new() };
             self.waiting.reply(older, Ok(codec::encode(&nothing)));
         }
-        // A parcel that was committed has its `Keep` or `Retain` ahead in the queue. While a backlog
-        // drains the unit lists the same parcels in each poll, so they wait for the last.
-        if link.orders.len() < ORDERS_PER_REPLY {
-            over.into_iter().for_each(|parcel| link.push(Order::Discard(parcel)));
+        // A parcel that was committed has its `Keep` or `Retain` ahead, so these take the same way.
+        // While orders are held up the unit lists the same parcels in each poll, so they wait.
+        if link.orders.len() < ORDERS_PER_REPLY && !self.checkpoints.hold_memory() {
+            over.into_iter().for_each(|at| self.state.units.order(unit, Order::Discard(at)));
+            self.dispatch_orders();
         }
+        let link = self.links.by_unit.entry(unit).or_default();
         let reply = link.has_urgent_orders().then(|| link.next_orders());
         if reply.is_none() {
             link.poll = Some(caller.ticket);
@@ -248,7 +289,7 @@ impl Answers<RegisterUnit> for Catalog {
         now: Instant,
     ) -> Option<Result<Registration>> {
         let unit = self.register(request, caller.peer, now);
-        Some(unit.map(|unit| Registration { unit, epoch: self.epoch }))
+        Some(unit.map(|unit| self.registration(unit)))
     }
 }
 

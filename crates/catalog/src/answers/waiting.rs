@@ -12,6 +12,8 @@ pub enum Timer {
     Request(Ticket),
     Session(SessionId),
     Unit(UnitId),
+    Absence(UnitId),
+    Moves,
     Room,
     Listing(u64),
     Expiry,

@@ -59,9 +59,13 @@ impl State {
                 self.finish_reading(stamp.session, stamp.settled_below);
             }
             Record::UnitJoined(identity) => self.units.join(identity),
-            Record::UnitLost(unit) => {
-                self.units.lose(unit);
+            Record::UnitLost(unit) | Record::UnitReturned(unit) => {
+                self.units.set_lost(unit, matches!(record, Record::UnitLost(_)));
                 self.partitions.drop_ready_sets();
+            }
+            Record::DrainSet { unit, draining } => self.units.set_draining(unit, draining),
+            Record::Moved { extents, from, to } => {
+                self.cells.parcels.move_copies(&extents, (from, to), &mut self.units);
             }
             Record::Committed { commit, ids, skipped } => self.commit(commit, &ids, &skipped),
             Record::Reserved { partition, count } => self.reserve(&partition, count),

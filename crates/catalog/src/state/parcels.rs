@@ -1,7 +1,11 @@
 //! Which units hold each put's bytes, and how many of those bytes rows still use.
 
+mod moves;
+
 use std::ops::Range;
 
+use foldhash::HashMap;
+pub use moves::ExtentSlot;
 use smallvec::SmallVec;
 use tensorferry_protocol::{
     ExtentId, ParcelId, UnitId,
@@ -28,6 +32,8 @@ struct StoredParcel {
 pub struct Parcels {
     slots: Vec<StoredParcel>,
     vacant: Vec<u32>,
+    /// Slots, only while extents are being moved. It may be out of date.
+    by_id: HashMap<ParcelId, u32>,
     copies: Interner<Vec<UnitId>>,
     /// By slot and extent: what the record being applied has released so far.
     freed_ranges: Vec<(u32, u32, Range<u64>)>,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tensorferry_protocol::{
-    Result, RowId, SessionId, UnitId,
+    ExtentId, Result, RowId, SessionId, UnitId,
     cluster::UnitIdentity,
     contents::Contents,
     controller::Commit,
@@ -74,6 +74,17 @@ pub enum Record {
     Loaded(Contents),
     /// A power cut may have taken records that had been answered for.
     RecordsLost,
+    UnitReturned(UnitId),
+    DrainSet {
+        unit: UnitId,
+        draining: bool,
+    },
+    /// `to` now has a copy of each extent, in the place of the one on `from`.
+    Moved {
+        extents: Vec<ExtentId>,
+        from: Option<UnitId>,
+        to: UnitId,
+    },
 }
 
 /// What a take or claim got.

@@ -11,8 +11,9 @@ use tensorferry_protocol::{
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Unit {
     pub identity: UnitIdentity,
-    /// A lost unit stays, so that errors can name it and it cannot join again.
+    /// A lost unit stays, so that errors can name it and it can be taken back.
     pub lost: bool,
+    pub draining: bool,
 }
 
 #[derive(Default)]
@@ -47,6 +48,18 @@ impl Units {
         self.get(unit).is_some_and(|unit| !unit.lost)
     }
 
+    pub fn node_of_member(&self, unit: UnitId) -> Option<&str> {
+        self.get(unit).filter(|unit| !unit.lost).map(|unit| &*unit.identity.node)
+    }
+
+    pub fn is_draining(&self, unit: UnitId) -> bool {
+        self.get(unit).is_some_and(|unit| unit.draining && !unit.lost)
+    }
+
+    pub fn draining(&self) -> impl Iterator<Item = UnitId> {
+        self.iter().filter(|(_, unit)| unit.draining && !unit.lost).map(|(id, _)| id)
+    }
+
     pub fn name(&self, unit: UnitId) -> &str {
         self.get(unit).map_or("unknown", |unit| &unit.identity.name)
     }
@@ -60,12 +73,16 @@ impl Units {
     }
 
     pub(super) fn join(&mut self, identity: UnitIdentity) {
-        self.all.push(Unit { identity, lost: false });
+        self.all.push(Unit { identity, lost: false, draining: false });
     }
 
-    pub(super) fn lose(&mut self, unit: UnitId) {
-        self.all[unit.0 as usize].lost = true;
-        self.any_lost = true;
+    pub(super) fn set_lost(&mut self, unit: UnitId, lost: bool) {
+        self.all[unit.0 as usize].lost = lost;
+        self.any_lost = self.all.iter().any(|unit| unit.lost);
+    }
+
+    pub(super) fn set_draining(&mut self, unit: UnitId, draining: bool) {
+        self.all[unit.0 as usize].draining = draining;
     }
 
     pub(super) fn order_keep(&mut self, parcel: &Parcel) {

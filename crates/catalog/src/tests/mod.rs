@@ -1,5 +1,6 @@
 mod caches;
 mod checkpoints;
+mod copies;
 mod model;
 mod reference;
 mod rig;

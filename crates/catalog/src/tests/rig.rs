@@ -96,10 +96,14 @@ impl Rig {
     }
 
     pub fn register(&mut self, name: &str, incarnation: u64) -> Result<UnitId> {
+        self.register_on("a", name, incarnation)
+    }
+
+    pub fn register_on(&mut self, node: &str, name: &str, incarnation: u64) -> Result<UnitId> {
         let identity = UnitIdentity {
             name: name.into(),
             incarnation: Incarnation(incarnation),
-            node: "a".into(),
+            node: node.into(),
             host: HostId(0),
             address: None,
             capacity_bytes: CAPACITY,
@@ -237,7 +241,10 @@ impl Rig {
     }
 
     pub fn poll(&mut self, unit: u32, free_bytes: u64, undecided: Vec<ParcelId>) -> Ticket {
-        let registration = Registration { unit: UnitId(unit), epoch: self.catalog.epoch };
+        let registration = match self.catalog.state.units.is_member(UnitId(unit)) {
+            true => self.catalog.registration(UnitId(unit)),
+            false => Registration { unit: UnitId(unit), epoch: self.catalog.epoch, term: 0 },
+        };
         let done = self.done.get(&UnitId(unit)).copied().unwrap_or(0);
         self.send_on(UNIT_PEER, PollOrders { registration, done, free_bytes, undecided })
     }

@@ -173,7 +173,7 @@ fn a_wait_for_named_rows_ends_when_all_have_their_fields_at_once() {
 fn a_closed_session_leaves_no_waiting_take() {
     let mut rig = Rig::new();
     let ticket = rig.send_take(waiting(1));
-    rig.ask(CloseSession { session: SessionId(1) }).unwrap();
+    rig.ask(CloseSession { session: SessionId(1), actors: vec![] }).unwrap();
     assert!(rig.reply::<Taken>(ticket).unwrap().is_err());
     assert_eq!(rig.catalog.progress(rig.now), []);
 }

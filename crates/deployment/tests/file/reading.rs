@@ -19,6 +19,8 @@ fn the_sample_of_format_1_still_reads_the_same() {
     assert_eq!(cluster.state_dir, Some(in_crate("tests/samples/state")));
     assert_eq!(cluster.token_file.as_deref(), Some(Path::new("/etc/sample/token")));
     assert_eq!(cluster.session_timeout, Some(Duration::from_secs(90)));
+    assert_eq!(cluster.unit_timeout, Some(Duration::from_secs(60)));
+    assert_eq!(cluster.copy_bytes_per_second, Some(1 << 30));
 
     let a = deployment.node("a").unwrap();
     assert_eq!((&*a.address, &*a.listen), ("gpu-1.example:7400", "0.0.0.0:7400"));

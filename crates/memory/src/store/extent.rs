@@ -25,6 +25,14 @@ struct Detail {
     /// Whether a pin has kept freed granules from the allocator.
     deferred: bool,
     pins: Vec<(u64, Range<u64>)>,
+    /// It is a copy that is still being filled.
+    unfinished: bool,
+}
+
+impl Detail {
+    fn is_plain(&self) -> bool {
+        self.pins.is_empty() && self.pieces.is_empty() && self.freed.is_empty() && !self.unfinished
+    }
 }
 
 impl Extent {
@@ -39,10 +47,56 @@ impl Extent {
         Self { bytes, start: ranges[0].start, detail }
     }
 
+    /// An extent of which only `live` is not freed. `granules` covers that, and lies in `places`.
+    pub(super) fn sparse(
+        bytes: u64,
+        live: &[Range<u64>],
+        granules: &RangeSet<u64>,
+        places: Vec<Range<u64>>,
+    ) -> Self {
+        let mut pieces = Vec::new();
+        let (mut places, mut place) = (places.into_iter(), 0..0);
+        for mut range in granules.iter().cloned() {
+            while !range.is_empty() {
+                if place.is_empty() {
+                    place = places.next().expect("the places are as large as the granules");
+                }
+                let length = (range.end - range.start).min(place.end - place.start);
+                pieces.push((range.start, place.start));
+                (range.start, place.start) = (range.start + length, place.start + length);
+            }
+        }
+        let start = if pieces[0].0 == 0 { pieces.remove(0).1 } else { 0 };
+        let rounded = bytes.next_multiple_of(GRANULE_BYTES);
+        let live = RangeSet::from_iter(live.iter().cloned());
+        let with_slack =
+            |gap: Range<u64>| gap.start..if gap.end == bytes { rounded } else { gap.end };
+        let freed = live.gaps(&(0..bytes)).map(with_slack).collect();
+        let returned = granules.gaps(&(0..rounded)).collect();
+        let detail = Detail { pieces, freed, returned, ..Detail::default() };
+        Self { bytes, start, detail: Some(Box::new(detail)) }
+    }
+
+    pub(super) fn set_unfinished(&mut self, unfinished: bool) {
+        self.detail.get_or_insert_default().unfinished = unfinished;
+        self.detail.take_if(|detail| detail.is_plain());
+    }
+
+    /// The parts of `range` that can be read.
+    pub(super) fn live(&self, range: &Range<u64>) -> Vec<Range<u64>> {
+        let range = range.start..range.end.min(self.bytes);
+        match &self.detail {
+            _ if range.is_empty() => Vec::new(),
+            Some(detail) if detail.unfinished => Vec::new(),
+            Some(detail) => detail.freed.gaps(&range).collect(),
+            None => vec![range],
+        }
+    }
+
     pub(super) fn has(&self, range: &Range<u64>) -> bool {
         range.start < range.end
             && range.end <= self.bytes
-            && self.detail.as_ref().is_none_or(|detail| !detail.freed.overlaps(range))
+            && self.detail.as_ref().is_none_or(|at| !at.unfinished && !at.freed.overlaps(range))
     }
 
     pub(super) fn is_gone(&self) -> bool {
@@ -78,7 +132,7 @@ impl Extent {
     pub(super) fn unpin(&mut self, number: u64, allocator: &mut Allocator) {
         let Some(detail) = &mut self.detail else { return };
         detail.pins.retain(|&(pin, _)| pin != number);
-        if detail.pins.is_empty() && detail.pieces.is_empty() && detail.freed.is_empty() {
+        if detail.is_plain() {
             self.detail = None;
         } else if std::mem::take(&mut detail.deferred) {
             self.reclaim(0..self.rounded_bytes(), allocator);
@@ -125,6 +179,6 @@ fn inward(range: &Range<u64>) -> Range<u64> {
     range.start.next_multiple_of(GRANULE_BYTES)..range.end / GRANULE_BYTES * GRANULE_BYTES
 }
 
-fn outward(range: &Range<u64>) -> Range<u64> {
+pub(super) fn outward(range: &Range<u64>) -> Range<u64> {
     range.start / GRANULE_BYTES * GRANULE_BYTES..range.end.next_multiple_of(GRANULE_BYTES)
 }

@@ -1,0 +1,49 @@
+//! Decides when a client's heartbeat carries its writer's and reader's snapshots.
+
+use std::{rc::Rc, time::Instant};
+
+use tensorferry_protocol::{SessionId, limits::HEARTBEAT_INTERVAL, snapshot::ActorSnapshot};
+
+use super::Agent;
+
+pub(super) struct Reporter {
+    agents: Vec<Rc<Agent>>,
+    sent_at: Instant,
+    /// The session of the last report, and the number of calls answered by then.
+    sent_for: Option<(SessionId, u64)>,
+    sent: Vec<ActorSnapshot>,
+    /// What earlier sessions have reported, which the controller must not count again.
+    counted: Vec<ActorSnapshot>,
+}
+
+impl Reporter {
+    pub(super) fn new(agents: Vec<Rc<Agent>>) -> Self {
+        let sent_at = Instant::now();
+        Self { agents, sent_at, sent_for: None, sent: Vec::new(), counted: Vec::new() }
+    }
+
+    /// Like [`Self::news`], but not for every early heartbeat.
+    pub(super) fn due(&mut self, session: SessionId) -> Vec<ActorSnapshot> {
+        if self.sent_at.elapsed() < HEARTBEAT_INTERVAL / 2 {
+            Vec::new()
+        } else {
+            self.news(session)
+        }
+    }
+
+    /// Nothing, if no call has ended since the last report.
+    pub(super) fn news(&mut self, session: SessionId) -> Vec<ActorSnapshot> {
+        let answered = self.agents.iter().map(|agent| agent.metrics.answered()).sum();
+        match self.sent_for.replace((session, answered)) {
+            Some(last) if last == (session, answered) => return Vec::new(),
+            Some((earlier, _)) if earlier != session => self.counted = self.sent.clone(),
+            _ => {}
+        }
+        self.sent_at = Instant::now();
+        self.sent = self.agents.iter().map(|agent| agent.snapshot()).collect();
+        let news = |(at, now): (usize, &ActorSnapshot)| {
+            self.counted.get(at).map_or_else(|| now.clone(), |counted| now.since(counted))
+        };
+        self.sent.iter().enumerate().map(news).collect()
+    }
+}

@@ -1,0 +1,109 @@
+//! Notices a node that has gone silent long before its link breaks, so that a call can turn to
+//! another copy. It runs only where there are replicas.
+
+use std::{cell::RefCell, collections::HashSet, time::Duration};
+
+use futures::future::select_all;
+use tensorferry_protocol::{
+    Error, ErrorKind, UnitId,
+    cluster::{UnitIdentity, UnitView},
+    copies::Outline,
+};
+use tensorferry_transport::message::Deadline;
+use tokio::time::{sleep, timeout};
+
+use super::{Agent, View};
+
+/// How often the units of a call that is still under way are asked for a sign of life.
+const PROBE_INTERVAL: Duration = Duration::from_millis(250);
+/// How long they have to answer.
+const PROBE_TIME: Duration = Duration::from_millis(750);
+
+/// The nodes that failed a probe and have not answered one since.
+#[derive(Default)]
+pub(crate) struct Suspects(RefCell<HashSet<String>>);
+
+impl Suspects {
+    pub(crate) fn contains(&self, unit: &UnitIdentity) -> bool {
+        let nodes = self.0.borrow();
+        !nodes.is_empty() && nodes.contains(&unit.node)
+    }
+}
+
+/// The units that one attempt of a call depends on.
+pub(crate) struct Watchdog<'a> {
+    agent: &'a Agent,
+    units: Vec<&'a UnitView>,
+    patience: Duration,
+}
+
+impl Agent {
+    /// Each of a call's earlier `failures` doubles the time allowed, so that a node that is only
+    /// slow gets to finish.
+    pub(crate) fn watchdog<'a>(
+        &'a self,
+        view: &'a View,
+        is_used: impl Fn(usize, UnitId) -> bool,
+        failures: usize,
+    ) -> Watchdog<'a> {
+        let mut units = Vec::new();
+        if view.cluster.replicas > 1 {
+            let all = view.cluster.units.iter().enumerate();
+            units.extend(all.filter(|(at, unit)| is_used(*at, unit.id)).map(|(_, unit)| unit));
+        }
+        Watchdog { agent: self, units, patience: PROBE_TIME * (1 << failures.min(4)) }
+    }
+
+    /// Whether the unit's node answered, with whatever.
+    async fn probe(&self, unit: &UnitIdentity) -> bool {
+        let nothing = Outline { incarnation: unit.incarnation, ranges: Vec::new() };
+        let reply = self.link(unit).address.call(&nothing, Deadline::after(Duration::MAX)).await;
+        !reply.is_err_and(|error| error.is_link_failure())
+    }
+
+    /// Keeps later calls away from the unit's node, until it answers or leaves the cluster.
+    fn suspect(&self, unit: &UnitIdentity) {
+        if !self.session.suspects.0.borrow_mut().insert(unit.node.clone()) {
+            return;
+        }
+        let (agent, unit) = (self.clone(), unit.clone());
+        actix::spawn(async move {
+            let is_member = || {
+                let units = &agent.session.view().cluster.units;
+                units.iter().any(|at| at.identity.incarnation == unit.incarnation)
+            };
+            while is_member() && !agent.probe(&unit).await {
+                sleep(PROBE_INTERVAL).await;
+            }
+            agent.session.suspects.0.borrow_mut().remove(&unit.node);
+        });
+    }
+}
+
+impl Watchdog<'_> {
+    /// Runs `work`, and drops it if one of the units fails a probe first.
+    pub(crate) async fn guard<T, E: From<(UnitId, Error)>>(
+        self,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        tokio::select! {
+            biased;
+            outcome = work => outcome,
+            silent = self.first_silent(), if !self.units.is_empty() => Err(silent.into()),
+        }
+    }
+
+    async fn first_silent(&self) -> (UnitId, Error) {
+        sleep(PROBE_INTERVAL).await;
+        select_all(self.units.iter().map(|unit| Box::pin(self.watch(unit)))).await.0
+    }
+
+    async fn watch(&self, UnitView { id, identity, .. }: &UnitView) -> (UnitId, Error) {
+        while timeout(self.patience, self.agent.probe(identity)).await.is_ok() {
+            sleep(PROBE_INTERVAL).await;
+        }
+        self.agent.suspect(identity);
+        let message = format!("unit {:?} was silent for {:?}", identity.name, self.patience);
+        (*id, ErrorKind::Interrupted.error(message))
+    }
+}

@@ -1,0 +1,51 @@
+//! Has the controller empty units, and waits until it has.
+
+use std::time::Duration;
+
+use tensorferry_protocol::{
+    ErrorKind, Result,
+    copies::{Drain, DrainStep},
+};
+use tensorferry_transport::message::Deadline;
+
+use crate::{
+    client::{Agent, Operation},
+    writer::Writer,
+};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(20);
+
+pub struct DrainUnits {
+    pub units: Vec<String>,
+    /// Moves what fits, where the rest would otherwise make it refuse.
+    pub partly: bool,
+    /// For each request to the controller.
+    pub timeout: Duration,
+}
+
+impl Operation for DrainUnits {
+    const NAME: &'static str = "drain";
+    type Actor = Writer;
+    /// The bytes that the units held.
+    type Output = u64;
+
+    async fn run(self, agent: &Agent, deadline: Deadline) -> Result<u64> {
+        let finish = async |step| {
+            let request = Drain { units: self.units.clone(), step };
+            loop {
+                let soon = Deadline::traced(self.timeout.min(deadline.remaining()), deadline.trace);
+                if let Some(bytes) = agent.session.ask(&request, soon).await? {
+                    return Ok(bytes);
+                } else if deadline.has_passed() {
+                    let state = if step == DrainStep::Watch { "goes on" } else { "has not begun" };
+                    let message = format!("the time is up, and the drain {state}");
+                    return Err(ErrorKind::TimedOut.error(message));
+                }
+                tokio::time::sleep(LOOK_INTERVAL).await;
+            }
+        };
+        finish(DrainStep::Survey).await?;
+        let bytes = finish(DrainStep::Begin { partly: self.partly }).await?;
+        finish(DrainStep::Watch).await.map(|_| bytes)
+    }
+}

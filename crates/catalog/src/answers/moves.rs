@@ -1,0 +1,322 @@
+//! Has units copy extents from each other: those that lack copies, and those on a draining unit.
+//!
+//! The work goes in passes. A pass lists the extents to move, and hands them out in batches, at
+//! most one to and one from each unit at a time. Only a finished batch is recorded.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    time::{Duration, Instant},
+};
+
+use foldhash::HashMap;
+use tensorferry_protocol::{
+    Error, ErrorKind, ExtentId, Result, UnitId,
+    cluster::{Order, Registration},
+    copies::{CopyOrder, Redundancy, ReportCopy, ViewRedundancy},
+    unit::GRANULE_BYTES,
+};
+
+use super::waiting::Timer;
+use crate::{
+    Answers, Caller, Catalog, Record,
+    state::{parcels::ExtentSlot, units::Units},
+};
+
+const BATCH_BYTES: u64 = 64 << 20;
+const BATCH_EXTENTS: usize = 4096;
+/// Units come and go in bunches, and one pass serves them all.
+const REVIEW_DELAY: Duration = Duration::from_millis(20);
+/// After a pass that moved nothing. It doubles with each such pass.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(16);
+
+#[derive(Default)]
+pub struct Moves {
+    /// The version of the view that the last pass was planned, or scheduled, for.
+    view_version: u64,
+    timer: Option<Instant>,
+    /// By their copies: the extents left in this pass with their live bytes, the largest last.
+    todo: BTreeMap<Vec<UnitId>, Vec<(u64, ExtentSlot)>>,
+    /// By target.
+    batches: BTreeMap<UnitId, Batch>,
+    /// The extents in those batches: each one's source, and what that may free after the copy.
+    moving: HashMap<ExtentId, (UnitId, Vec<Range<u64>>)>,
+    last_number: u64,
+    moved_some: bool,
+    /// The passes in a row that moved nothing.
+    pub(super) stalls: u32,
+    /// Of the last batch that failed in this pass.
+    pub(super) failure: Option<Error>,
+    /// By source and target, so that a pair that cannot reach each other is tried last.
+    failures: BTreeMap<(UnitId, UnitId), u32>,
+}
+
+struct Batch {
+    registration: Registration,
+    number: u64,
+    source: UnitId,
+    replaced: Option<UnitId>,
+    extents: Vec<(ExtentId, ExtentSlot)>,
+}
+
+/// An extent's want of one more copy.
+pub(super) struct Need<'a> {
+    replaced: Option<UnitId>,
+    /// Of the copies that stay.
+    nodes: BTreeSet<&'a str>,
+    copies: &'a [UnitId],
+}
+
+impl<'a> Need<'a> {
+    fn of(copies: &'a [UnitId], units: &'a Units, replicas: u32) -> Option<Self> {
+        let draining = copies.iter().copied().find(|&unit| units.is_draining(unit));
+        let lost = copies.iter().copied().find(|&unit| !units.is_member(unit));
+        let need = Self::replacing(draining.or(lost), copies, units);
+        (draining.is_some() || (1..replicas as usize).contains(&need.nodes.len())).then_some(need)
+    }
+
+    pub(super) fn replacing(old: Option<UnitId>, copies: &'a [UnitId], units: &'a Units) -> Self {
+        let staying = copies.iter().filter(|&&unit| Some(unit) != old);
+        let nodes = staying.filter_map(|&unit| units.node_of_member(unit)).collect();
+        Self { replaced: old, nodes, copies }
+    }
+
+    pub(super) fn suits(&self, target: UnitId, units: &Units) -> bool {
+        units.node_of_member(target).is_some_and(|node| !self.nodes.contains(node))
+            && !units.is_draining(target)
+            && !self.copies.contains(&target)
+    }
+}
+
+pub(super) fn room_for(live_bytes: u64) -> u64 {
+    live_bytes.next_multiple_of(GRANULE_BYTES)
+}
+
+impl Moves {
+    /// Notes frees that the source may carry out only after it has been copied from.
+    pub fn note_frees<'a>(&mut self, orders: impl Iterator<Item = (UnitId, &'a Order)>) {
+        if self.moving.is_empty() {
+            return;
+        }
+        for (unit, order) in orders {
+            if let Order::FreeRange(extent, range) = order
+                && let Some((source, frees)) = self.moving.get_mut(extent)
+                && *source == unit
+            {
+                frees.push(range.clone());
+            }
+        }
+    }
+
+    /// Its unit has been given up. If that returns, its inventory leaves the new copies out.
+    pub(super) fn abandon(&mut self, target: UnitId) {
+        for (extent, _) in self.batches.remove(&target).into_iter().flat_map(|at| at.extents) {
+            self.moving.remove(&extent);
+        }
+    }
+}
+
+impl Catalog {
+    /// Plans anew soon after a unit has come, gone or changed.
+    pub(crate) fn watch_view(&mut self, now: Instant) {
+        if self.moves.view_version != self.links.view_version {
+            (self.moves.view_version, self.moves.stalls) = (self.links.view_version, 0);
+            self.review_by(now + REVIEW_DELAY);
+        }
+    }
+
+    fn review_by(&mut self, at: Instant) {
+        if self.moves.timer.is_none_or(|set| at < set) {
+            self.moves.timer.replace(at).inspect(|&set| self.waiting.cancel(set, Timer::Moves));
+            self.waiting.set(at, Timer::Moves);
+        }
+    }
+
+    /// Begins a pass.
+    pub(crate) fn review_moves(&mut self, now: Instant) {
+        let (units, replicas) = (&self.state.units, self.settings.replicas);
+        let mut groups = Vec::new();
+        if replicas > 1 || units.draining().next().is_some() {
+            let parcels = &self.state.cells.parcels;
+            groups = parcels.by_copies(|copies| Need::of(copies, units, replicas).is_some());
+        }
+        groups.iter_mut().for_each(|(_, extents)| extents.sort_unstable());
+        let moves = &mut self.moves;
+        moves.todo = groups.into_iter().map(|(copies, at)| (copies.to_vec(), at)).collect();
+        (moves.timer, moves.moved_some, moves.failure) = (None, false, None);
+        let holds = |unit: &UnitId| moves.todo.keys().any(|copies| copies.contains(unit));
+        self.drains.emptied = units.draining().filter(|unit| !holds(unit)).collect();
+        if moves.todo.is_empty() {
+            moves.failures.clear();
+            self.state.cells.parcels.drop_index();
+        } else {
+            self.continue_pass(now);
+        }
+    }
+
+    fn continue_pass(&mut self, now: Instant) {
+        for (copies, mut extents) in std::mem::take(&mut self.moves.todo) {
+            while self.start_batch(&copies, &mut extents) {}
+            if !extents.is_empty() {
+                self.moves.todo.insert(copies, extents);
+            }
+        }
+        if !self.moves.batches.is_empty() {
+            return;
+        }
+        // No unit is busy, so whatever is left has nowhere to go.
+        self.moves.todo.clear();
+        if self.moves.moved_some {
+            self.moves.stalls = 0;
+            return self.review_by(now);
+        }
+        let pause = FIRST_PAUSE.saturating_mul(2u32.saturating_pow(self.moves.stalls));
+        self.moves.stalls += 1;
+        self.review_by(now + pause.min(LONGEST_PAUSE));
+        self.stop_stuck_drains();
+    }
+
+    /// Takes a batch off the end of `extents`, and returns whether it could.
+    fn start_batch(&mut self, copies: &[UnitId], extents: &mut Vec<(u64, ExtentSlot)>) -> bool {
+        let (units, moves) = (&self.state.units, &mut self.moves);
+        let Some(need) = Need::of(copies, units, self.settings.replicas) else { return false };
+        let up = self.links.by_unit.iter().filter(|(_, link)| link.is_up());
+        let sources = up.clone().map(|(&unit, _)| unit).filter(|unit| {
+            copies.contains(unit) && moves.batches.values().all(|batch| batch.source != *unit)
+        });
+        let Some(&(smallest, _)) = extents.first() else { return false };
+        let targets = up.filter(|&(&unit, link)| {
+            link.free_bytes >= room_for(smallest)
+                && !moves.batches.contains_key(&unit)
+                && need.suits(unit, units)
+        });
+        let pairs = sources.flat_map(|source| {
+            targets.clone().map(move |(&target, link)| (source, target, link.free_bytes))
+        });
+        let Some((source, target, free_bytes)) = pairs.min_by_key(|&(source, target, free)| {
+            (moves.failures.get(&(source, target)), Reverse(free))
+        }) else {
+            return false;
+        };
+
+        let (mut chosen, mut sizes, mut bytes) = (Vec::new(), Vec::new(), 0);
+        // Larger ones wait for a target with more room.
+        let fitting = extents.partition_point(|&(live, _)| room_for(live) <= free_bytes);
+        let mut left = fitting;
+        while let Some(&(live_bytes, slot)) = extents[..left].last()
+            && bytes + room_for(live_bytes) <= free_bytes
+            && (bytes < BATCH_BYTES && chosen.len() < BATCH_EXTENTS)
+        {
+            left -= 1;
+            if let Some(extent) = self.state.cells.parcels.live_extent(slot)
+                && extent.copies == copies
+                && !moves.moving.contains_key(&extent.id)
+            {
+                bytes += room_for(extent.live_bytes);
+                moves.moving.insert(extent.id, (source, Vec::new()));
+                chosen.push((extent.id, slot));
+                sizes.push((extent.id, extent.bytes));
+            }
+        }
+        extents.drain(left..fitting);
+        if chosen.is_empty() {
+            // They have all been freed since the pass began, which is as good as moved.
+            moves.moved_some = true;
+            return true;
+        }
+        let replaced = need.replaced;
+        let waiting = self.durability.withheld();
+        let waiting = waiting.chain(self.checkpoints.deferred.iter().map(|(to, at)| (*to, at)));
+        let waiting = waiting.chain(units.orders.iter().map(|(to, order)| (*to, order)));
+        let queued = self.links.by_unit[&source].orders().map(|order| (source, order));
+        moves.note_frees(waiting.chain(queued));
+
+        moves.last_number += 1;
+        let (number, registration) = (moves.last_number, self.registration(target));
+        let batch = Batch { registration, number, source, replaced, extents: chosen };
+        self.moves.batches.insert(target, batch);
+        let order = CopyOrder {
+            registration,
+            number,
+            source: self.state.units.get(source).expect("it is a member").identity.clone(),
+            extents: sizes,
+            bytes_per_second: self.settings.copy_bytes_per_second,
+        };
+        self.state.units.order(target, Order::Copy(Box::new(order)));
+        true
+    }
+
+    fn finish_batch(&mut self, batch: Batch, copied: Result<Vec<(ExtentId, u64)>>) {
+        let (source, target, units) = (batch.source, batch.registration.unit, &self.state.units);
+        let mut copied: BTreeMap<_, _> = match copied {
+            Ok(copied) => copied.into_iter().collect(),
+            Err(error) => {
+                let (from, to) = (units.name(source), units.name(target));
+                self.moves.failure = Some(error.within(format_args!("from {from:?} to {to:?}")));
+                *self.moves.failures.entry((source, target)).or_default() += 1;
+                BTreeMap::new()
+            }
+        };
+        let (mut extents, mut orders) = (Vec::new(), Vec::new());
+        for (id, slot) in batch.extents {
+            let (_, frees) = self.moves.moving.remove(&id).expect("it was in the batch");
+            let live = self.state.cells.parcels.live_extent(slot).filter(|at| at.id == id);
+            self.moves.moved_some |= live.is_none();
+            let Some(bytes) = copied.remove(&id) else { continue };
+            if live.is_some_and(|at| bytes >= at.live_bytes) && !units.is_draining(target) {
+                extents.push(id);
+                orders.extend(frees.into_iter().map(|at| (target, Order::FreeRange(id, at))));
+            } else {
+                orders.push((target, Order::Free(id)));
+            }
+        }
+        if !extents.is_empty() {
+            self.moves.moved_some = true;
+            self.moves.failures.remove(&(source, target));
+            self.apply(Record::Moved { extents, from: batch.replaced, to: target });
+        }
+        self.state.units.orders.extend(orders);
+    }
+}
+
+impl Answers<ReportCopy> for Catalog {
+    fn answer(&mut self, report: ReportCopy, _: Caller, now: Instant) -> Option<Result<()>> {
+        let ReportCopy { registration, number, copied, free_bytes } = report;
+        let target = registration.unit;
+        if !self.is_current(registration) {
+            let error = ErrorKind::Stale.error("the controller does not know this registration");
+            return Some(Err(error));
+        }
+        // Any other report is a repeat.
+        if self.moves.batches.get(&target).is_some_and(|batch| batch.number == number) {
+            let batch = self.moves.batches.remove(&target).expect("it was just seen");
+            self.links.by_unit.entry(target).and_modify(|link| link.free_bytes = free_bytes);
+            self.finish_batch(batch, copied);
+            self.continue_pass(now);
+            self.follow_up(now);
+        }
+        Some(Ok(()))
+    }
+}
+
+impl Answers<ViewRedundancy> for Catalog {
+    fn answer(&mut self, _: ViewRedundancy, _: Caller, _: Instant) -> Option<Result<Redundancy>> {
+        let units = &self.state.units;
+        let is_up = |unit: &&UnitId| self.links.by_unit.get(unit).is_some_and(|at| at.is_up());
+        let is_short = |copies: &[UnitId]| {
+            let nodes = copies.iter().filter(is_up).map(|&unit| units.node_of_member(unit));
+            nodes.collect::<BTreeSet<_>>().len() < self.settings.replicas as usize
+        };
+        let mut redundancy = Redundancy::default();
+        for (copies, extents) in self.state.cells.parcels.by_copies(is_short) {
+            let bytes: u64 = extents.iter().map(|(live_bytes, _)| live_bytes).sum();
+            match copies.iter().any(|&unit| units.is_member(unit)) {
+                true => redundancy.short_bytes += bytes,
+                false => redundancy.lost_bytes += bytes,
+            }
+        }
+        Some(Ok(redundancy))
+    }
+}

@@ -1,0 +1,112 @@
+//! Asks a cluster's actors about themselves.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use tensorferry_protocol::{
+    ActorKind, Request, Result,
+    cluster::{ClusterView, UnitState},
+    controller::CONTROLLER,
+    progress::ViewProgress,
+    snapshot::{Inspect, PlacedActor, Roster, Survey},
+};
+use tensorferry_transport::{
+    Token,
+    message::{Address, Deadline, Link},
+};
+
+use crate::{ActorStatus, Status};
+
+/// How long an actor has to answer before it counts as down.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// Links to a cluster's nodes, for talking to actors by name. It needs a tokio runtime.
+pub struct Cluster {
+    address: String,
+    token: Token,
+    links: Mutex<HashMap<String, Arc<Link>>>,
+}
+
+impl Cluster {
+    pub fn new(address: &str, token: Token) -> Self {
+        Self { address: address.into(), token, links: Mutex::default() }
+    }
+
+    pub async fn roster(&self) -> Result<Roster> {
+        self.ask_controller(&Survey).await
+    }
+
+    pub fn actor(&self, actor: &PlacedActor) -> Address {
+        let name = if actor.kind == ActorKind::Controller { CONTROLLER } else { &actor.name };
+        self.node(actor.address.as_deref()).actor(name)
+    }
+
+    /// Fails only if the controller cannot be asked.
+    pub async fn status(&self) -> Result<Status> {
+        self.gather(ViewProgress { each_client: true }).await
+    }
+
+    pub(crate) async fn gather(&self, progress: ViewProgress) -> Result<Status> {
+        let (roster, progress) = tokio::join!(self.roster(), self.ask_controller(&progress));
+        let (Roster { cluster, mut actors, view }, mut progress) = (roster?, progress?);
+        for unit in view.units.iter().map(|unit| &unit.identity) {
+            let (name, node, address) =
+                (unit.name.clone(), unit.node.clone(), unit.address.clone());
+            let joined = PlacedActor { name, kind: ActorKind::Storage, node, address };
+            match actors.iter_mut().find(|actor| actor.name == unit.name) {
+                Some(placed) => *placed = joined,
+                None => actors.push(joined),
+            }
+        }
+        let taken = Instant::now();
+        let mut actors = self.inspect(actors).await;
+        actors.iter_mut().for_each(|actor| check_standing(actor, &view));
+        let clients = progress.clients.drain(..).flat_map(ActorStatus::of_client).collect();
+        let address = self.address.clone();
+        let mut status = Status { cluster, address, taken, actors, clients, view, progress };
+        status.cut_links_to_down_units();
+        Ok(status)
+    }
+
+    pub(crate) async fn inspect(&self, actors: Vec<PlacedActor>) -> Vec<ActorStatus> {
+        let inspect = async |placed: PlacedActor| {
+            let snapshot = self.actor(&placed).call(&Inspect, untraced()).await;
+            let problem = snapshot.as_ref().err().map(ToString::to_string);
+            ActorStatus { placed, snapshot: snapshot.ok(), problem, report: None }
+        };
+        join_all(actors.into_iter().map(inspect)).await
+    }
+
+    pub(crate) async fn ask_controller<R: Request>(&self, request: &R) -> Result<R::Reply> {
+        self.node(None).actor(CONTROLLER).call(request, untraced()).await
+    }
+
+    fn node(&self, address: Option<&str>) -> Arc<Link> {
+        let address = address.unwrap_or(&self.address);
+        let mut links = self.links.lock();
+        links
+            .entry(address.into())
+            .or_insert_with(|| Link::remote(address, self.token.clone()))
+            .clone()
+    }
+}
+
+/// A unit that answers is still of no use while the controller does not count on it.
+pub(crate) fn check_standing(actor: &mut ActorStatus, view: &ClusterView) {
+    let mut reporting = view.units.iter().filter(|unit| unit.state != UnitState::Down);
+    if actor.placed.kind == ActorKind::Storage
+        && !reporting.any(|unit| unit.identity.name == actor.placed.name)
+    {
+        actor.problem.get_or_insert_with(|| "it is not reporting to the controller".into());
+    }
+}
+
+/// Looking on stays out of the debug log.
+fn untraced() -> Deadline {
+    Deadline::traced(PATIENCE, 0)
+}

@@ -1,0 +1,140 @@
+//! Says in sentences what is down, and what holds the pipeline up.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use tensorferry_protocol::progress::{PartitionProgress, Waiter};
+use tensorferry_workload::units;
+
+use crate::{Status, status::span};
+
+/// A shorter wait is a pipeline's ordinary rhythm.
+const STALL_TIME: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Down,
+    Stalled,
+    Warning,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    pub text: String,
+}
+
+impl Severity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Down => "down",
+            Self::Stalled => "stalled",
+            Self::Warning => "warning",
+        }
+    }
+}
+
+/// The gravest come first.
+pub fn findings(status: &Status) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let mut add = |severity, text| findings.push(Finding { severity, text });
+    let is_up =
+        |unit: &str| status.actors.iter().any(|at| at.placed.name == unit && at.problem.is_none());
+    for actor in status.everyone().filter(|actor| !actor.is_unused()) {
+        let (kind, name, node) = (actor.placed.kind, &actor.placed.name, &actor.placed.node);
+        match (&actor.problem, actor.report) {
+            (Some(problem), None) => {
+                add(Severity::Down, format!("{kind} {name:?} on node {node:?} is down: {problem}"));
+            }
+            (Some(problem), _) => add(Severity::Warning, format!("{name:?} in {node}: {problem}")),
+            (None, _) => {}
+        }
+        let links = actor.snapshot.iter().flat_map(|snapshot| &snapshot.links);
+        for link in links.filter(|link| link.transport.is_none() && is_up(&link.to)) {
+            let (to, reason) = (&link.to, &link.reason);
+            add(Severity::Warning, format!("the link from {name:?} to {to:?} failed: {reason}"));
+        }
+    }
+    if let Some(text) = full_store(status) {
+        add(Severity::Stalled, text);
+    }
+    let mut stalls: Vec<_> = status.progress.partitions.iter().flat_map(stalls).collect();
+    stalls.sort_by_key(|(waited, _)| std::cmp::Reverse(*waited));
+    stalls.into_iter().for_each(|(_, text)| add(Severity::Stalled, text));
+    findings.sort_by_key(|finding| finding.severity);
+    findings
+}
+
+fn full_store(status: &Status) -> Option<String> {
+    let puts = &status.progress.waiting_puts;
+    let oldest = puts.first().filter(|put| put.waited >= STALL_TIME)?;
+    let (size, memory) = (|bytes: u64| units::bytes(bytes as f64), status.memory());
+    let mut text = format!(
+        "a put by {:?} has waited {} for {} of room",
+        oldest.client,
+        span(oldest.waited),
+        size(oldest.bytes)
+    );
+    if puts.len() > 1 {
+        text += &format!(", with {} more behind it", puts.len() - 1);
+    }
+    if memory.capacity_bytes == 0 {
+        return Some(text + ": no storage unit is up");
+    }
+    text += &format!(": {} of {} are free", size(memory.free_bytes), size(memory.capacity_bytes));
+    if memory.pinned_bytes > 0 {
+        text += &format!(", views and transfers pin {}", size(memory.pinned_bytes));
+    }
+    let summaries = status.progress.partitions.iter().map(|partition| &partition.summary);
+    if let Some(largest) = summaries.max_by_key(|at| at.bytes).filter(|at| at.bytes > 0) {
+        text += &format!(", and partition {:?} holds {}", largest.name, size(largest.bytes));
+    }
+    Some(text)
+}
+
+/// One sentence for each task, from its oldest waiter.
+fn stalls(partition: &PartitionProgress) -> Vec<(Duration, String)> {
+    let mut told = Vec::new();
+    let stalled = partition.waiters.iter().filter(|waiter| waiter.waited >= STALL_TIME);
+    let explain = |waiter: &Waiter| {
+        if told.contains(&waiter.task) {
+            return None;
+        }
+        told.push(waiter.task.clone());
+        let who = waiter.task.as_ref().map_or("a reader".into(), |task| format!("task {task:?}"));
+        let (name, wanted) = (&partition.summary.name, rows(waiter.wanted));
+        let (waited, cause) = (span(waiter.waited), cause(partition, waiter));
+        let text = format!("{who} has waited {waited} for {wanted} of partition {name:?}: {cause}");
+        Some((waiter.waited, text))
+    };
+    stalled.filter_map(explain).collect()
+}
+
+pub(crate) fn cause(partition: &PartitionProgress, waiter: &Waiter) -> String {
+    if partition.summary.rows == 0 {
+        return "it has no rows".into();
+    }
+    let mut parts = vec![format!("{} ready", waiter.ready)];
+    parts.extend(waiter.lacking.iter().map(|(field, rows)| format!("{rows} without {field:?}")));
+    if let Some(task) = partition.tasks.iter().find(|at| Some(&at.name) == waiter.task.as_ref()) {
+        let counts = [(task.leased, "on lease"), (task.consumed, "consumed")];
+        let counts = counts.iter().filter(|(rows, _)| *rows > 0);
+        parts.extend(counts.map(|(rows, what)| format!("{rows} {what}")));
+        let others =
+            partition.summary.rows.saturating_sub(waiter.ready + task.leased + task.consumed);
+        if waiter.ready >= waiter.wanted {
+            parts.push("but its sampler can make no batch of them".into());
+        } else if waiter.lacking.is_empty() {
+            parts.push(match others {
+                0 => "and no more have been put".into(),
+                _ => format!("{others} outside its tag filter"),
+            });
+        }
+    }
+    parts.join(", ")
+}
+
+fn rows(count: u64) -> String {
+    format!("{count} row{}", if count == 1 { "" } else { "s" })
+}

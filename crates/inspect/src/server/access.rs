@@ -1,0 +1,111 @@
+//! Who may read the page and the metrics.
+
+use std::net::IpAddr;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use hyper::{HeaderMap, header, http::uri::Authority};
+use subtle::ConstantTimeEq;
+use tensorferry_deployment::host_and_port;
+use tensorferry_protocol::{ErrorKind, Result};
+
+pub(super) struct Access {
+    token: Option<String>,
+    /// The host of a loopback listener, as it was written. A listener's address decides and not a
+    /// peer's, since a proxy makes every peer look local.
+    loopback_name: Option<String>,
+}
+
+impl Access {
+    pub(super) fn new(http: &str, ip: IpAddr, token: Option<&str>, insecure: bool) -> Result<Self> {
+        let token = token.map(str::trim).filter(|token| !token.is_empty()).map(String::from);
+        let is_loopback = ip.to_canonical().is_loopback();
+        if !is_loopback && token.is_none() && !insecure {
+            return Err(ErrorKind::Unauthorized.error(format!(
+                "the http address {http} is not on loopback, so it needs a token: set \
+                 TENSORFERRY_TOKEN or token_file, or let anyone in with `insecure = true` \
+                 (--insecure for `serve`)"
+            )));
+        }
+        Ok(Self { token, loopback_name: is_loopback.then(|| host_and_port(http).0.into()) })
+    }
+
+    pub(super) fn has_token(&self) -> bool {
+        self.token.is_some()
+    }
+
+    pub(super) fn admits(&self, headers: &HeaderMap) -> bool {
+        let is_open = match &self.loopback_name {
+            Some(name) => is_asked_as_local(headers, name),
+            None => self.token.is_none(),
+        };
+        let proof = self.token.as_ref().zip(offered(headers));
+        is_open || proof.is_some_and(|(token, offered)| token.as_bytes().ct_eq(&offered).into())
+    }
+}
+
+/// A web site can point its own name at loopback, and so read this through a visitor's browser.
+fn is_asked_as_local(headers: &HeaderMap, own_name: &str) -> bool {
+    let Some(host) = headers.get(header::HOST) else { return true };
+    Authority::try_from(host.as_bytes()).is_ok_and(|authority| {
+        let host = authority.host().to_ascii_lowercase();
+        ["localhost", own_name].contains(&&*host)
+            || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+    })
+}
+
+/// A bearer token, or the password of any user.
+fn offered(headers: &HeaderMap) -> Option<Vec<u8>> {
+    let value = str::from_utf8(headers.get(header::AUTHORIZATION)?.as_bytes()).ok()?;
+    let (scheme, credentials) = value.split_once(' ')?;
+    match &*scheme.to_ascii_lowercase() {
+        "bearer" => Some(credentials.trim().into()),
+        "basic" => {
+            let pair = STANDARD.decode(credentials.trim()).ok()?;
+            Some(pair.splitn(2, |&byte| byte == b':').nth(1)?.trim_ascii().into())
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn access(ip: &str, token: Option<&str>, insecure: bool) -> Result<Access> {
+        Access::new("gpu-1:7401", ip.parse().unwrap(), token, insecure)
+    }
+
+    fn admits(access: &Access, host: &str, authorization: &str) -> bool {
+        let headers = [(header::HOST, host), (header::AUTHORIZATION, authorization)];
+        access.admits(&headers.map(|(name, at)| (name, at.parse().unwrap())).into_iter().collect())
+    }
+
+    #[test]
+    fn beyond_loopback_only_the_whole_token_admits() {
+        let guarded = access("0.0.0.0", Some("se:cret\n"), true).unwrap();
+        let basic = |pair: &str| format!("Basic {}", STANDARD.encode(pair));
+        for good in ["Bearer se:cret", "bearer  se:cret", &basic(":se:cret"), &basic("me:se:cret")]
+        {
+            assert!(admits(&guarded, "gpu-1", good), "{good}");
+        }
+        for bad in ["", "Bearer ", "Bearer se", "Bearer se:cret2", "Basic !", &basic("se:cret")] {
+            assert!(!admits(&guarded, "localhost", bad), "{bad}");
+        }
+    }
+
+    #[test]
+    fn beyond_loopback_there_must_be_a_token_or_insecure() {
+        assert!(access("::", Some(" "), false).is_err());
+        assert!(admits(&access("::", None, true).unwrap(), "gpu-1", ""));
+    }
+
+    #[test]
+    fn loopback_is_open_under_its_own_names_alone() {
+        let local = access("127.0.1.1", Some("secret"), false).unwrap();
+        for host in ["localhost:9", "127.0.0.1:7401", "[::1]:7401", "GPU-1:7401"] {
+            assert!(admits(&local, host, ""), "{host}");
+        }
+        assert!(!admits(&local, "localhost.example:7401", ""));
+        assert!(admits(&local, "proxy.example", "Bearer secret"));
+    }
+}

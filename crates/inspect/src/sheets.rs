@@ -1,0 +1,234 @@
+//! The tables of `status` and `top`.
+
+use std::time::Duration;
+
+use tensorferry_protocol::{
+    progress::{PartitionProgress, TaskProgress},
+    snapshot::{ActorSnapshot, Latencies},
+};
+use tensorferry_workload::units;
+
+use crate::{
+    ActorStatus, Status,
+    findings::cause,
+    rates::Watch,
+    status::{Work, is_upkeep, span},
+};
+
+pub struct Sheet<const N: usize> {
+    pub header: [&'static str; N],
+    pub rows: Vec<[Cell; N]>,
+}
+
+pub struct Cell {
+    pub text: String,
+    /// What a figure sorts by.
+    pub(crate) value: Option<f64>,
+}
+
+fn word(text: impl ToString) -> Cell {
+    Cell { text: text.to_string(), value: None }
+}
+
+fn figure(value: Option<f64>, show: impl FnOnce(f64) -> String) -> Cell {
+    Cell { text: value.map_or("-".into(), show), value: Some(value.unwrap_or(-1.0)) }
+}
+
+fn count(count: impl Into<Option<u64>>) -> Cell {
+    figure(count.into().map(|count| count as f64), |count| count.to_string())
+}
+
+fn size(bytes: impl Into<Option<u64>>) -> Cell {
+    figure(bytes.into().map(|bytes| bytes as f64), units::bytes)
+}
+
+fn age(time: Option<Duration>) -> Cell {
+    figure(time.map(|time| time.as_secs_f64()), |seconds| span(Duration::from_secs_f64(seconds)))
+}
+
+fn latency(latencies: Option<&Latencies>, quantile: f64) -> Cell {
+    let time = latencies.and_then(|latencies| latencies.quantile(quantile));
+    figure(time.map(|time| time.as_secs_f64()), units::seconds)
+}
+
+fn shown(status: &Status) -> impl Iterator<Item = &ActorStatus> {
+    status.everyone().filter(|actor| !actor.is_unused())
+}
+
+fn snapshots(status: &Status) -> impl Iterator<Item = &ActorSnapshot> {
+    status.everyone().flat_map(|actor| &actor.snapshot)
+}
+
+/// The cluster in one line.
+pub fn summary(status: &Status) -> String {
+    let up = status.actors.iter().filter(|actor| actor.problem.is_none()).count();
+    let memory = status.memory();
+    let rows: u64 = status.progress.partitions.iter().map(|at| at.summary.rows).sum();
+    format!(
+        "cluster {:?}: {up} of {} actors up, {} of {} used, {rows} rows",
+        status.cluster,
+        status.actors.len(),
+        units::bytes(memory.used_bytes as f64),
+        units::bytes(memory.capacity_bytes as f64),
+    )
+}
+
+pub fn actors(status: &Status) -> Sheet<11> {
+    let row = |actor: &ActorStatus| {
+        let snapshot = actor.snapshot.as_ref();
+        let work = snapshot.map(Work::of);
+        [
+            word(&actor.placed.name),
+            word(actor.placed.kind),
+            word(&actor.placed.node),
+            word(actor.state()),
+            age(actor.uptime()),
+            count(snapshot.map(|at| at.mailbox_depth)),
+            latency(snapshot.map(|at| &at.mailbox_wait), 0.99),
+            count(work.as_ref().map(|work| work.calls)),
+            count(work.as_ref().map(|work| work.errors)),
+            size(snapshot.map(|at| at.bytes_in)),
+            size(snapshot.map(|at| at.bytes_out)),
+        ]
+    };
+    let header = [
+        "actor", "kind", "node", "state", "uptime", "mailbox", "wait p99", "calls", "errors", "in",
+        "out",
+    ];
+    Sheet { header, rows: shown(status).map(row).collect() }
+}
+
+pub(crate) const RATES: [&str; 11] =
+    ["actor", "node", "state", "mailbox", "calls/s", "errors/s", "p50", "p99", "in", "out", "used"];
+
+pub(crate) fn rates(watch: &Watch) -> Sheet<11> {
+    let row = |actor: &ActorStatus| {
+        let (snapshot, rate) = (actor.snapshot.as_ref(), watch.rate(actor));
+        [
+            word(&actor.placed.name),
+            word(&actor.placed.node),
+            word(actor.state()),
+            count(snapshot.map(|at| at.mailbox_depth)),
+            figure(rate.map(|rate| rate.calls), units::number),
+            figure(rate.map(|rate| rate.errors), units::number),
+            latency(rate.map(|rate| &rate.latencies), 0.5),
+            latency(rate.map(|rate| &rate.latencies), 0.99),
+            figure(rate.map(|rate| rate.bytes_in), units::bytes_per_second),
+            figure(rate.map(|rate| rate.bytes_out), units::bytes_per_second),
+            size(snapshot.and_then(|at| Some(at.memory?.used_bytes))),
+        ]
+    };
+    Sheet { header: RATES, rows: shown(&watch.status).map(row).collect() }
+}
+
+pub fn storage(status: &Status) -> Sheet<6> {
+    let row = |snapshot: &ActorSnapshot| {
+        let memory = snapshot.memory?;
+        Some([
+            word(&snapshot.name),
+            size(memory.capacity_bytes),
+            size(memory.used_bytes),
+            size(memory.pinned_bytes),
+            size(memory.free_bytes),
+            count(memory.extents),
+        ])
+    };
+    let header = ["unit", "capacity", "used", "pinned", "free", "extents"];
+    Sheet { header, rows: snapshots(status).filter_map(row).collect() }
+}
+
+pub fn messages(status: &Status) -> Sheet<8> {
+    let mut rows = Vec::new();
+    for snapshot in snapshots(status) {
+        for (name, counts) in snapshot.messages.iter().filter(|(name, _)| !is_upkeep(name)) {
+            let errors: Vec<_> =
+                counts.errors.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
+            let total = counts.errors.values().sum::<u64>() as f64;
+            rows.push([
+                word(&snapshot.name),
+                word(&snapshot.node),
+                word(name),
+                count(counts.count),
+                latency(Some(&counts.latencies), 0.5),
+                latency(Some(&counts.latencies), 0.99),
+                latency(Some(&counts.latencies), 1.0),
+                figure(Some(total).filter(|&total| total > 0.0), |_| errors.join(", ")),
+            ]);
+        }
+    }
+    Sheet { header: ["actor", "node", "message", "count", "p50", "p99", "max", "errors"], rows }
+}
+
+pub fn links(status: &Status) -> Sheet<7> {
+    let mut rows = Vec::new();
+    for snapshot in snapshots(status) {
+        rows.extend(snapshot.links.iter().map(|link| {
+            [
+                word(&snapshot.name),
+                word(&snapshot.node),
+                word(&link.to),
+                word(link.asked),
+                word(link.state()),
+                size(link.bytes),
+                word(&link.reason),
+            ]
+        }));
+    }
+    Sheet { header: ["from", "node", "to", "asked", "transport", "moved", "why"], rows }
+}
+
+/// A row for each task. Partitions that are waited for come first, then the largest.
+pub fn partitions(status: &Status) -> Sheet<8> {
+    let row = |partition: &PartitionProgress, task: Option<&TaskProgress>| {
+        let state = match (partition.summary.sealed, partition.cache) {
+            (true, _) => "sealed",
+            (_, true) => "cache",
+            _ => "open",
+        };
+        [
+            word(&partition.summary.name),
+            word(state),
+            count(partition.summary.rows),
+            size(partition.summary.bytes),
+            word(task.map_or("-", |task| &task.name)),
+            count(task.map(|task| task.ready)),
+            count(task.map(|task| task.leased)),
+            count(task.map(|task| task.consumed)),
+        ]
+    };
+    let mut rows = Vec::new();
+    for partition in status.notable_partitions() {
+        rows.extend(partition.tasks.is_empty().then(|| row(partition, None)));
+        rows.extend(partition.tasks.iter().map(|task| row(partition, Some(task))));
+    }
+    let header = ["partition", "state", "rows", "size", "task", "ready", "leased", "consumed"];
+    Sheet { header, rows }
+}
+
+pub fn waiters(status: &Status) -> Sheet<5> {
+    let mut rows = Vec::new();
+    for put in &status.progress.waiting_puts {
+        let need = format!("{} of room", units::bytes(put.bytes as f64));
+        rows.push([word(&put.client), word("-"), word("-"), age(Some(put.waited)), word(need)]);
+    }
+    for partition in &status.progress.partitions {
+        rows.extend(partition.waiters.iter().map(|waiter| {
+            [
+                word(if waiter.client.is_empty() { "-" } else { &waiter.client }),
+                word(&partition.summary.name),
+                word(waiter.task.as_deref().unwrap_or("-")),
+                age(Some(waiter.waited)),
+                word(format!("{} rows: {}", waiter.wanted, cause(partition, waiter))),
+            ]
+        }));
+    }
+    Sheet { header: ["waiter", "partition", "task", "waited", "for"], rows }
+}
+
+/// Shows control characters escaped, so that a name cannot drive the terminal.
+pub fn printable(text: &str) -> String {
+    let shown = |letter: char| {
+        if letter.is_control() { letter.escape_default().to_string() } else { letter.into() }
+    };
+    text.chars().map(shown).collect()
+}

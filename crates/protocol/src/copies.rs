@@ -1,0 +1,76 @@
+//! Copying extents from unit to unit, to rebuild lost copies and to drain a unit.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ExtentId, Incarnation, Result,
+    cluster::{Registration, UnitIdentity},
+    request,
+    unit::ExtentRange,
+};
+
+/// Tells a unit to fetch extents from another. It has at most one such order at a time, and drops
+/// an unfinished one when its registration changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CopyOrder {
+    /// The order is void under any other.
+    pub registration: Registration,
+    pub number: u64,
+    pub source: UnitIdentity,
+    /// Each with its whole size.
+    pub extents: Vec<(ExtentId, u64)>,
+    pub bytes_per_second: u64,
+}
+
+/// Asks a unit which parts of these ranges it still has, in order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outline {
+    pub incarnation: Incarnation,
+    pub ranges: Vec<ExtentRange>,
+}
+request!(Outline, "outline" => Vec<ExtentRange>);
+
+/// Ends a [`CopyOrder`]. From here on only the controller frees the new copies.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReportCopy {
+    pub registration: Registration,
+    pub number: u64,
+    /// The extents that the unit now has, each with its bytes that are not freed.
+    pub copied: Result<Vec<(ExtentId, u64)>>,
+    pub free_bytes: u64,
+}
+request!(ReportCopy, "report_copy" => ());
+
+/// One step of emptying units. Each may be repeated.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Drain {
+    pub units: Vec<String>,
+    pub step: DrainStep,
+}
+request!(Drain, "drain" => Option<u64>);
+
+/// The reply is None until the step is done, and then the bytes that the units hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DrainStep {
+    /// Has every unit report its free bytes afresh.
+    Survey,
+    /// Once they have, gives these units no more data. It is `Full` if theirs would not fit
+    /// elsewhere, unless `partly` asks to move what does.
+    Begin { partly: bool },
+    /// Done when they are empty. It is an error if the drain has stopped.
+    Watch,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ViewRedundancy;
+request!(ViewRedundancy, "view_redundancy" => Redundancy);
+
+/// How much data lacks copies. With both figures at zero, every cell has all its replicas.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Redundancy {
+    /// Of cells that have fewer copies than `replicas` on units that are up, and are not lost.
+    pub short_bytes: u64,
+    /// Of cells whose every unit has been given up.
+    pub lost_bytes: u64,
+}

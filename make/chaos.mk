@@ -1,0 +1,8 @@
+.PHONY: chaos
+
+FAULTS ?= 200
+
+chaos: ## Kill, stop, cut off and drain nodes under a verifying workload (FAULTS=200, SEED=random)
+	CHAOS_FAULTS=$(FAULTS) CHAOS_SEED=$(SEED) $(CARGO) test --locked --workspace --test system \
+	  --config 'target."cfg(unix)".runner = "$(CURDIR)/tests/system/chaos/hosts"' \
+	  chaos:: -- --ignored --nocapture

@@ -1,0 +1,101 @@
+//! The HTTP address: probes, metrics and who may read them.
+
+use std::net::TcpListener;
+
+use tensorferry::{Take, Transport};
+
+use super::{assert_says, get, http_address, named_client, request, serve};
+use crate::harness::{
+    BINARY, Cluster, Process, TwoHosts, batch, complaint, eventually, expect_exit, sample, storage,
+    tensorferry,
+};
+
+#[test]
+fn a_node_without_its_controller_is_healthy_but_not_ready() {
+    let mut cluster = Cluster::deploy(&["a", "b"], &storage("store", "b", "8MiB"));
+    cluster.nodes.clear();
+    let mut node = tensorferry(&["node", "--name", "b"]);
+    node.arg(cluster.file()).env("TENSORFERRY__NODE__B__HTTP", "127.0.0.1:0");
+    let (node, _) = Process::listening(&mut node);
+    let http = http_address(&node);
+    let ready = |code| eventually("readiness", || (get(&http, "/readyz").0 == code).then_some(()));
+
+    assert_eq!([get(&http, "/healthz").0, get(&http, "/readyz").0], [200, 503]);
+    assert_says(&get(&http, "/metrics").1, &["tensorferry_unit_capacity_bytes{", "} 8388608\n"]);
+    let mut controller = cluster.start_node("a");
+    ready(200);
+    controller.kill();
+    ready(503);
+    assert_eq!(get(&http, "/healthz").0, 200);
+}
+
+#[test]
+fn series_stay_bounded_and_no_count_is_lost_as_partitions_tasks_and_clients_come_and_go() {
+    let cluster = serve();
+    let http = http_address(&cluster.nodes[0]);
+    let series_after = |steps: std::ops::Range<u32>| {
+        for step in steps.clone() {
+            let name = format!("step-{step}");
+            let client = named_client(&cluster, &name, Transport::Zmq);
+            client.put(&name, batch(&["a"], sample(64, 1))).unwrap();
+            client.take(&name, Take::new(&name, ["x"], 1)).unwrap().unwrap();
+            client.close();
+        }
+        let puts = r#"tensorferry_messages_total{actor="(clients)",kind="writer",message="put"}"#;
+        let metrics = eventually("every client has left", || {
+            Some(get(&http, "/metrics").1).filter(|text| text.contains("\ntensorferry_clients 0\n"))
+        });
+        let counts = [format!("{puts} {}\n", steps.end), format!("_partitions {}\n", steps.end)];
+        assert_says(&metrics, &counts.each_ref().map(String::as_str));
+        metrics.lines().filter(|line| line.contains("step-")).count()
+    };
+    assert_eq!(series_after(0..70), series_after(70..100));
+}
+
+#[test]
+fn the_address_changes_nothing_and_outlives_bad_requests() {
+    let cluster = serve();
+    let http = http_address(&cluster.nodes[0]);
+    for (head, code) in [
+        ("POST /metrics HTTP/1.0", 405),
+        ("GET /../Cargo.toml HTTP/1.0", 404),
+        ("GET / HTTP/1.1\r\nHost: rebound.example", 403),
+        ("nonsense", 400),
+        ("GET /readyz?verbose HTTP/1.0", 200),
+    ] {
+        assert_eq!(request(&http, head).0, code, "{head}");
+    }
+}
+
+#[test]
+fn an_http_address_that_is_taken_stops_the_node_from_starting() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let taken = taken.local_addr().unwrap().to_string();
+    let serve = ["serve", "--listen", "127.0.0.1:0", "--memory", "8MiB", "--http", &taken];
+    assert_says(&complaint(&mut tensorferry(&serve), 2), &[&taken, "in use"]);
+}
+
+#[test]
+#[ignore = "needs curl and namespaces: make test-inspect"]
+fn another_host_needs_the_token_for_all_but_the_probes() {
+    let Some(hosts) = TwoHosts::create() else { return };
+    let serve = || {
+        let mut serve = hosts.command(0, BINARY);
+        serve.args(["serve", "--memory", "8MiB", "--http", "192.0.2.1"]);
+        serve
+    };
+    assert_says(&complaint(&mut serve(), 2), &["needs a token"]);
+    let _node = Process::listening(serve().env("TENSORFERRY_TOKEN", "secret"));
+    let code = |path: &str, arguments: &[&str]| {
+        let mut curl = hosts.command(1, "curl");
+        curl.args(["-s", "--noproxy", "*", "-m", "60", "-o", "/dev/null", "-w", "%{http_code}"]);
+        curl.args(arguments).arg(format!("http://192.0.2.1:7401{path}"));
+        String::from_utf8(expect_exit(&mut curl, 0).stdout).unwrap()
+    };
+    assert_eq!(code("/healthz", &[]), "200");
+    for path in ["/", "/live.json", "/metrics"] {
+        assert_eq!([code(path, &[]), code(path, &["-u", ":wrong"])], ["401"; 2]);
+        let proofs = [["-u", "anyone:secret"], ["-H", "Authorization: Bearer secret"]];
+        assert_eq!(proofs.map(|proof| code(path, &proof)), ["200"; 2]);
+    }
+}

@@ -1,0 +1,75 @@
+//! The metrics and the dashboard, on a real Prometheus.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    net::TcpStream,
+};
+
+use serde_json::{Value, json};
+use tensorferry::{Take, Transport};
+
+use super::{Worker, get, http_address, named_client, serve};
+use crate::harness::{Process, command, eventually, expect_exit, repository, reserve_port};
+
+/// It needs every escape that the text format has.
+const ODD_TASK: &str = "a \"b\" \\ \n 节点";
+
+/// The values of a query's series.
+fn values(prometheus: &str, query: &str) -> Vec<f64> {
+    let encoded: String = query.bytes().map(|byte| format!("%{byte:02X}")).collect();
+    let (code, body) = get(prometheus, &format!("/api/v1/query?query={encoded}"));
+    assert_eq!(code, 200, "{query}: {body}");
+    let body: Value = serde_json::from_str(&body).unwrap();
+    let series = body["data"]["result"].as_array().unwrap();
+    series.iter().map(|series| series["value"][1].as_str().unwrap().parse().unwrap()).collect()
+}
+
+#[test]
+#[ignore = "needs Prometheus: make test-inspect"]
+fn prometheus_accepts_the_metrics_and_answers_every_query_of_the_dashboard() {
+    let cluster = serve();
+    let (http, folder) = (http_address(&cluster.nodes[0]), cluster.folder.path());
+    let _workers = [Worker::stalled(&cluster, "step-1"), Worker::busy(&cluster)];
+    let client = named_client(&cluster, "odd", Transport::Zmq);
+    client.take("step-1", Take::new(ODD_TASK, ["x"], 2)).unwrap().unwrap();
+
+    let port = reserve_port();
+    let address = port.local_addr().unwrap().to_string();
+    let job = json!({"job_name": "ferry", "scrape_interval": "1s", "static_configs": [{"targets": [http]}]});
+    fs::write(folder.join("prometheus.yml"), json!({"scrape_configs": [job]}).to_string()).unwrap();
+    let mut prometheus = command("prometheus");
+    prometheus.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]);
+    let _prometheus =
+        Process::spawn(prometheus.args(["--web.listen-address", &address]).current_dir(folder));
+    eventually("Prometheus is ready", || {
+        (TcpStream::connect(&address).is_ok() && get(&address, "/-/ready").0 == 200).then_some(())
+    });
+
+    let dashboard = fs::read(repository().join("deploy/grafana/tensorferry.json")).unwrap();
+    let dashboard: Value = serde_json::from_slice(&dashboard).unwrap();
+    for panel in dashboard["panels"].as_array().unwrap() {
+        for target in panel["targets"].as_array().unwrap() {
+            let query = target["expr"].as_str().unwrap();
+            let query = query.replace("$__rate_interval", "20s").replace("$job", "ferry");
+            eventually(&format!("{query} has a value"), || {
+                values(&address, &query).into_iter().find(|value| value.is_finite())
+            });
+        }
+    }
+    let consumed = format!("tensorferry_task_rows{{task={ODD_TASK:?},state='consumed'}}");
+    assert_eq!(values(&address, &consumed), [2.0]);
+    assert_eq!(values(&address, "tensorferry_field_waiters{field='reward'}"), [1.0]);
+    assert_eq!(values(&address, "sum(tensorferry_unit_capacity_bytes)"), [f64::from(64 << 20)]);
+
+    let metrics = get(&http, "/metrics").1;
+    fs::write(folder.join("metrics"), &metrics).unwrap();
+    let scraped = File::open(folder.join("metrics")).unwrap();
+    expect_exit(command("promtool").args(["check", "metrics"]).stdin(scraped), 0);
+
+    let manual = fs::read_to_string(repository().join("docs/metrics.md")).unwrap();
+    let names = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE tensorferry_"));
+    let names = names.map(|line| format!("`{}`", line.split(' ').next().unwrap()));
+    let undocumented: BTreeSet<_> = names.filter(|name| !manual.contains(name)).collect();
+    assert_eq!(undocumented, BTreeSet::new());
+}
