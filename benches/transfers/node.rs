@@ -31,7 +31,8 @@ impl Node {
             "--json",
             "--exit-with-stdin",
         ]);
-        let mut child = command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let mut child =
+            command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let mut document = String::new();
         for line in BufReader::new(child.stdout.as_mut().context("no pipe")?).lines() {
             document += &line?;

@@ -9,11 +9,23 @@ use std::{
 use futures::FutureExt;
 use rustix::process::Signal;
 use tensorferry::{Batch, Bytes, Column, DType, ErrorKind, Query, Transport};
+use tensorferry_protocol::snapshot::Inspect;
+use tensorferry_transport::{
+    Token,
+    message::{Deadline, Link},
+};
 use tensorferry_workload::pattern;
 
 use crate::harness::{
-    Cluster, Process, batch, complaint, connect, eventually, role, sample, storage,
+    Cluster, PATIENCE, Process, batch, complaint, connect, eventually, role, sample, storage,
 };
+
+/// Of the first node's unit. `status` would wait for the stopped one.
+#[tokio::main(flavor = "current_thread")]
+async fn pinned_bytes(cluster: &Cluster) -> u64 {
+    let unit = Link::remote(&cluster.address, Token::new(None)).actor("one-0");
+    unit.call(&Inspect, Deadline::after(PATIENCE)).await.unwrap().memory.unwrap().pinned_bytes
+}
 
 #[test]
 fn a_writer_killed_in_mid_put_leaves_no_row_and_no_bytes() {
@@ -37,9 +49,7 @@ fn a_writer_killed_in_mid_put_leaves_no_row_and_no_bytes() {
         eventually("the writer connects", || writer.stdout().contains("connected").then_some(()));
         cluster.nodes[1].signal(Signal::STOP);
         drop(writer.child.stdin.take());
-        eventually("the writer holds memory", || {
-            (cluster.memory("pinned_bytes")[0] > 0).then_some(())
-        });
+        eventually("the writer holds memory", || (pinned_bytes(&cluster) > 0).then_some(()));
         writer.kill();
         cluster.nodes[1].signal(Signal::CONT);
         cluster.wait_until_up();

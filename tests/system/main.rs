@@ -18,4 +18,5 @@ mod rdma;
 mod replicas;
 mod resize;
 mod restart;
+mod simulation;
 mod store;

@@ -64,7 +64,7 @@ fn rows_tags_takes_and_leases_outlive_a_killed_controller() {
         restart(&mut cluster);
         expect_rows(&client, 0..5);
         assert_eq!(client.list("p").unwrap()[1].tags, tags);
-        assert!(client.take("p", take().at_once()).unwrap().is_none());
+        assert!(client.take("p", take().at_once()).unwrap().unwrap().rows.is_empty());
         client.give_back(leased.lease.unwrap()).unwrap();
 
         restart(&mut cluster);

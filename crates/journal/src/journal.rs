@@ -2,6 +2,7 @@
 
 use std::{
     fs::File,
+    io,
     os::unix::fs::FileExt,
     path::Path,
     sync::Arc,
@@ -185,7 +186,17 @@ impl Journal {
 
     fn write_frame(&mut self) -> Result<()> {
         let synced = self.syncer.progress.lock().synced;
-        let write_at = |frame: &[u8], offset| self.log.write_all_at(frame, offset - self.log_start);
+        let write_at = |frame: &[u8], offset| {
+            let (at, bytes) = (offset - self.log_start, frame.len() as u64);
+            // Part of a frame would take the last of the disk, which a restart needs a little of.
+            if offset + bytes > self.reserved {
+                allocate(&self.log, at, bytes).inspect_err(|_| {
+                    let _ = self.log.set_len(at);
+                    self.reserved = offset;
+                })?;
+            }
+            self.log.write_all_at(frame, at)
+        };
         self.appender.write(synced, write_at).map_err(cannot("record changes"))?;
         self.syncer.progress.lock().written = self.appender.written();
         Ok(())
@@ -283,10 +294,14 @@ fn claim(folder: &Folder, boot: &str, sync: bool) -> Result<Head> {
 }
 
 fn hold_space(log: &File, from: u64) -> Result<()> {
-    match fallocate(log, FallocateFlags::KEEP_SIZE, from, 2 * RESERVE_BYTES) {
+    allocate(log, from, 2 * RESERVE_BYTES).map_err(cannot("record changes"))
+}
+
+fn allocate(log: &File, from: u64, bytes: u64) -> io::Result<()> {
+    match fallocate(log, FallocateFlags::KEEP_SIZE, from, bytes) {
         // There a full disk shows only when a write fails.
         Ok(()) | Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL | Errno::INTR) => Ok(()),
-        Err(error) => Err(cannot("record changes")(error.into())),
+        Err(error) => Err(error.into()),
     }
 }
 
