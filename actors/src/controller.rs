@@ -13,7 +13,7 @@ use tensorferry_protocol::{
     cluster::{AwaitRoom, PollOrders, RegisterUnit, ViewCluster},
     codec,
     controller::{CONTROLLER, Clear, ClearPartition, Commit, Locate, ReserveRows},
-    copies::{Drain, ReportCopy, ViewRedundancy},
+    copies::{Depart, Drain, ReportCopy, ViewRedundancy},
     limits,
     listing::{List, ListPartitions, NextPage},
     progress::{ViewProgress, ViewRows},
@@ -64,7 +64,7 @@ macro_rules! catalog_requests {
 
 catalog_requests! {
     OpenSession, Heartbeat, CloseSession,
-    ViewCluster, AwaitRoom, RegisterUnit, PollOrders, ReportCopy, Drain, ViewRedundancy,
+    ViewCluster, AwaitRoom, RegisterUnit, PollOrders, ReportCopy, Drain, Depart, ViewRedundancy,
     Stamped<Commit>, Stamped<Withdraw>, Stamped<ReserveRows>, Stamped<Clear>, Stamped<ClearPartition>,
     Locate, List, NextPage, ListPartitions,
     Stamped<Take>, Stamped<Claim>, Stamped<Acknowledge>, Stamped<GiveBack>, ViewReady, AwaitFields,

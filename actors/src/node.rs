@@ -8,11 +8,12 @@ use std::{
 };
 
 use actix::Addr;
+use futures::executor::block_on;
 use tensorferry_deployment::{self as deployment, Deployment, format_size};
 use tensorferry_memory::fork::Process;
 use tensorferry_protocol::{
     ActorKind, Error, ErrorKind, Incarnation, Result, cluster::UnitIdentity,
-    controller::CONTROLLER, random_id, unit::GRANULE_BYTES,
+    controller::CONTROLLER, copies::Depart, random_id, unit::GRANULE_BYTES,
 };
 use tensorferry_transport::{
     Token, Workers,
@@ -24,7 +25,7 @@ use tokio::{
 };
 
 use crate::{
-    client::{Client, LinkRules, Settings},
+    client::{Ask, Client, LinkRules, Settings},
     controller::Controller,
     drain::DrainUnits,
     load::{Agency, Targets},
@@ -155,9 +156,13 @@ impl Node {
             name: "drain".into(),
             node: None,
         })?;
-        let drain = DrainUnits { units: self.units.clone(), partly: true, timeout: LEAVE_PATIENCE };
-        let drained = futures::executor::block_on(client.run(drain, time));
+        let units = self.units.clone();
+        let drain = DrainUnits { units: units.clone(), partly: true, timeout: LEAVE_PATIENCE };
+        let drained = block_on(client.run(drain, time));
         self.stop();
+        if !drained.as_ref().is_err_and(Error::is_link_failure) {
+            let _ = block_on(client.run(Ask(Depart { units }), LEAVE_PATIENCE));
+        }
         drained.map(drop)
     }
 

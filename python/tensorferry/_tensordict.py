@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,11 @@ def cells_of(column: Any) -> list[Any] | None:
     """A value for each row of an entry that is no tensor, or None if it has no rows."""
     if not isinstance(column, (TensorDictBase, NonTensorData)) or not column.batch_size:
         return None
+    if isinstance(column, NonTensorStack) and len(column.batch_size) == 1 and _blank() is not None:
+        members = column.tensordicts
+        if set(map(type, members)) == {NonTensorData}:
+            # In tensordict 0.10, `tolist` takes microseconds for each row.
+            return [member._non_tensordict["data"] for member in members]
     if isinstance(column, (NonTensorStack, NonTensorData)):
         return list(column.tolist())
     return list(column.unbind(0))
@@ -21,7 +27,19 @@ def cells_of(column: Any) -> list[Any] | None:
 
 def from_columns(columns: Mapping[str, Any], rows: int) -> TensorDict:
     entries = {name: _entry(column) for name, column in columns.items()}
+    # The public constructor asks a jagged tensor for its shape, which costs as much as a small get.
+    unchecked = getattr(TensorDict, "_new_unsafe", None)
+    if unchecked and all(_rows_of(entry) == rows for entry in entries.values()):
+        return unchecked(entries, batch_size=torch.Size([rows]), nested=False)
     return TensorDict(entries, batch_size=[rows])
+
+
+def _rows_of(entry: Any) -> int | None:
+    if type(entry) is torch.Tensor:
+        return entry.size(0) if entry.ndim else None
+    if isinstance(entry, torch.Tensor) and hasattr(entry, "_offsets"):
+        return int(entry._offsets.size(0)) - 1
+    return len(entry) if isinstance(entry, NonTensorStack) else None
 
 
 def _entry(column: Any) -> Any:
@@ -33,4 +51,37 @@ def _entry(column: Any) -> Any:
         return NonTensorData(None, batch_size=[0])
     if all(isinstance(cell, TensorDict) for cell in column):
         return TensorDict.maybe_dense_stack(column)
-    return NonTensorStack(*(NonTensorData(cell) for cell in column))
+    return NonTensorStack(*_wrapped(column))
+
+
+def _wrapped(cells: list[Any]) -> list[NonTensorData]:
+    """Copying a blank's attributes takes a quarter of the constructor's time."""
+    blank = _blank()
+    if blank is None:
+        return list(map(NonTensorData, cells))
+    outer, inner, values = vars(blank), vars(blank._tensordict), blank._non_tensordict
+    new, assign, wrapped = object.__new__, object.__setattr__, []
+    for cell in cells:
+        empty, wrapper = new(TensorDict), new(NonTensorData)
+        assign(empty, "__dict__", {**inner, "_tensordict": {}})
+        own = {**outer, "_tensordict": empty, "_non_tensordict": {**values, "data": cell}}
+        assign(wrapper, "__dict__", own)
+        wrapped.append(wrapper)
+    return wrapped
+
+
+@functools.cache
+def _blank() -> Any:
+    """A `NonTensorData`, if this release lays it out so that the copies above share no state."""
+
+    def mutable(attributes: Mapping[str, Any]) -> dict[str, type]:
+        fixed = (type(None), bool, torch.Size)
+        return {name: type(value) for name, value in attributes.items() if type(value) not in fixed}
+
+    blank = NonTensorData("")
+    is_known = (
+        mutable(vars(blank)) == {"_tensordict": TensorDict, "_non_tensordict": dict}
+        and mutable(vars(blank._tensordict)) == {"_tensordict": dict}
+        and mutable(blank._non_tensordict) == {"data": str}
+    )
+    return blank if is_known else None

@@ -17,6 +17,8 @@ from .errors import InvalidInputError, TensorferryError, UnavailableError
 __all__ = ["Cluster", "find", "start", "stop"]
 
 _ACTOR_NAME = "tensorferry"
+# Ray ends an actor that is not detached, named or not, once its last handle is gone.
+_started: Any = None
 
 
 def start(
@@ -37,6 +39,7 @@ def start(
 
     The cluster reserves no CPUs, and ends with the job unless it is `detached`.
     """
+    global _started
     if deployment is not None and (nodes, memory, units, http_port) != (None, None, 1, None):
         raise InvalidInputError("a deployment file sets nodes, memory, units and http itself")
     if (cluster := find()) is not None:
@@ -51,7 +54,8 @@ def start(
     options = {"lifetime": "detached"} if detached or in_worker else {}
     head = placed(Head, plan.nodes[0], name=_ACTOR_NAME, get_if_exists=True, **options)
     try:
-        return _ask(head.remote(plan, in_worker and not detached))
+        _started = head.remote(plan, in_worker and not detached)
+        return _ask(_started)
     except RayActorError as error:
         raise UnavailableError(f"Ray could not run the controller's node: {error}") from error
 

@@ -61,6 +61,13 @@ pub enum DrainStep {
     Watch,
 }
 
+/// Says that these units have stopped for good, so that the controller need not wait for them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Depart {
+    pub units: Vec<String>,
+}
+request!(Depart, "depart" => ());
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ViewRedundancy;
 request!(ViewRedundancy, "view_redundancy" => Redundancy);

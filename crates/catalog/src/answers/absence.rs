@@ -5,10 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tensorferry_protocol::{UnitId, limits::UNIT_SILENCE};
+use tensorferry_protocol::{Result, UnitId, copies::Depart, limits::UNIT_SILENCE};
 
 use super::waiting::Timer;
-use crate::{Catalog, Record};
+use crate::{Answers, Caller, Catalog, Record};
 
 /// How long a unit whose connection closed has to redial.
 const UNIT_REDIAL: Duration = Duration::from_secs(1);
@@ -80,5 +80,16 @@ impl Catalog {
         self.apply(Record::UnitReturned(unit));
         let inventory = self.state.inventory().into_iter().filter(|(to, _)| *to == unit);
         self.state.units.orders.extend(inventory);
+    }
+}
+
+impl Answers<Depart> for Catalog {
+    fn answer(&mut self, depart: Depart, _: Caller, now: Instant) -> Option<Result<()>> {
+        let names = BTreeSet::from_iter(depart.units);
+        let gone = self.state.units.members().filter(|(_, unit)| names.contains(&unit.name));
+        let gone: Vec<_> = gone.map(|(unit, _)| unit).collect();
+        gone.into_iter().for_each(|unit| self.give_up_unit(unit));
+        self.follow_up(now);
+        Some(Ok(()))
     }
 }

@@ -1,0 +1,1 @@
+"""TransferQueue's calls in terms of tensorferry's. Nothing here is public."""

@@ -1,0 +1,76 @@
+"""Checkpoints: tensorferry's own, with the `metadata.json` that programs read beside them."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from .link import Face
+
+_NOTE = "metadata.json"
+_STORAGE_FOLDER = "simple_storage"
+
+
+async def save_checkpoint(
+    face: Face,
+    checkpoint_dir: str | Path,
+    *,
+    include_storage: bool = True,
+    metadata: dict[str, Any] | None = None,
+) -> None:
+    """Saves rows, tags, consumption and sampler state to a folder that every node can reach.
+
+    The rows live in memory, so they are saved whatever `include_storage` says.
+    """
+    folder = Path(checkpoint_dir)
+    note = json.dumps({"storage_saved": True, "user_metadata": metadata or {}}, indent=2)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    await face.store.save_checkpoint(folder, metadata)
+    _write_whole(folder / _NOTE, note)
+
+
+def _write_whole(file: Path, text: str) -> None:
+    draft = file.with_name(f"{file.name}.partial")
+    draft.write_text(text)
+    draft.replace(file)
+
+
+async def load_checkpoint(face: Face, checkpoint_dir: str | Path) -> None:
+    """Replaces everything in the store with a checkpoint. The config stays this run's."""
+    folder = Path(checkpoint_dir)
+    if not folder.is_dir() or not any(folder.iterdir()):
+        raise FileNotFoundError(f"checkpoint not found: {folder} is missing or empty")
+    if (folder / "controller_state.pkl").exists():
+        raise RuntimeError(
+            f"{folder} was saved by TransferQueue, whose format is not tensorferry's"
+        )
+    settings = face.link.settings
+    await face.store.load_checkpoint(folder)
+    face.link.offer(settings, insist=True)
+
+
+# Rows and their bookkeeping are one consistent cut here, so each half saves and loads all of it.
+
+
+async def save_controller_checkpoint(face: Face, path: str) -> None:
+    """Saves a whole checkpoint as the folder `path`."""
+    await save_checkpoint(face, path)
+
+
+async def load_controller_checkpoint(face: Face, path: str) -> None:
+    """Loads what `save_controller_checkpoint` saved."""
+    try:
+        await load_checkpoint(face, path)
+    except FileNotFoundError as error:
+        raise RuntimeError(str(error)) from error
+
+
+async def save_storage_checkpoint(face: Face, checkpoint_dir: str) -> None:
+    """Saves a whole checkpoint in a folder under `checkpoint_dir`."""
+    await save_checkpoint(face, Path(checkpoint_dir, _STORAGE_FOLDER))
+
+
+async def load_storage_checkpoint(face: Face, checkpoint_dir: str) -> None:
+    """Loads what `save_storage_checkpoint` saved."""
+    await load_checkpoint(face, Path(checkpoint_dir, _STORAGE_FOLDER))

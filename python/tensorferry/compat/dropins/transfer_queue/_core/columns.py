@@ -1,0 +1,94 @@
+"""Between tensorferry's columns and the TensorDicts and schemas that programs expect."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import NonTensorData, NonTensorStack, TensorDict
+
+import tensorferry
+
+from ..metadata._schema import Field, field
+
+
+def no_data() -> TensorDict:
+    return TensorDict({}, batch_size=0)
+
+
+def to_tensordict(batch: tensorferry.Batch) -> TensorDict:
+    """With the fields in alphabetical order."""
+    for name in sorted(batch):
+        batch[name] = _column(batch.pop(name))
+    return batch.to_tensordict()
+
+
+def _column(column: Any) -> Any:
+    if isinstance(column, np.ndarray):
+        # Arrays that were put as objects come back as objects.
+        return list(column) if column.ndim > 1 else [np.array(cell) for cell in column]
+    if isinstance(column, list) and _can_nest(column):
+        return torch.nested.as_nested_tensor(column, layout=torch.strided)
+    return column
+
+
+def _can_nest(cells: list[Any]) -> bool:
+    return (
+        all(type(cell) is torch.Tensor and cell.layout == torch.strided for cell in cells)
+        and len({(cell.dtype, cell.ndim) for cell in cells}) == 1
+    )
+
+
+def joined(cells: list[Any], layout: str, axis: int) -> Any:
+    """What one read would give for cells that took several, since they span partitions."""
+    if not _can_nest(cells):
+        return cells
+    sides = zip(*(cell.shape for cell in cells), strict=True)
+    varying = [index for index, side in enumerate(sides) if len(set(side)) > 1]
+    if not varying and (layout == "stacked" or cells[0].ndim == 0):
+        return torch.stack(cells)
+    if len(varying) > 1:
+        return cells
+    rank = cells[0].ndim
+    return jagged(cells, varying[0] if varying else axis % rank if -rank <= axis < rank else 0)
+
+
+def jagged(cells: Sequence[torch.Tensor], axis: int) -> torch.Tensor:
+    offsets = torch.tensor([0, *(cell.size(axis) for cell in cells)]).cumsum(0)
+    values = torch.cat(list(cells), axis)
+    return torch.nested.nested_tensor_from_jagged(values, offsets, jagged_dim=axis + 1)
+
+
+def indexable(data: Mapping[str, Any]) -> dict[str, Any]:
+    """Each column as a dense tensor or a list, so that rows can be picked from it."""
+
+    def plain(column: Any) -> Any:
+        if isinstance(column, (NonTensorStack, NonTensorData)):
+            return list(column.tolist())
+        if isinstance(column, TensorDict) or getattr(column, "is_nested", False):
+            return list(column.unbind(0))
+        return column
+
+    return {name: plain(column) for name, column in data.items()}
+
+
+def rows_at(columns: Mapping[str, Any], positions: list[int]) -> dict[str, Any]:
+    return {
+        name: [column[at] for at in positions] if isinstance(column, list) else column[positions]
+        for name, column in columns.items()
+    }
+
+
+def schema_of(runs: list[tensorferry.Run]) -> Field:
+    """A field's entry in `BatchMeta.field_schema`."""
+    counts, dtypes, shapes, _ = zip(*runs, strict=True)
+    if None in dtypes:
+        return field(objects=True)
+    dtype = getattr(torch, dtypes[0])
+    if shapes.count(shapes[0]) == len(shapes):
+        return field(dtype, shapes[0] or (1,))
+    if len(shapes) < sum(counts):
+        shapes = tuple(run.shape for run in runs for _ in range(run.rows))
+    return field(dtype, row_shapes=list(shapes))

@@ -1,0 +1,167 @@
+"""The calls that write, read and clear the rows of a `BatchMeta`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from tensordict import TensorDict
+
+import tensorferry
+
+from ..metadata import BatchMeta
+from ..metadata._common import pick
+from ..storage import StorageKeyNotFoundError
+from . import columns, parsing, tags
+from .link import SETTINGS_PARTITION, Face
+
+
+def meta_of(found: tensorferry.Rows, partition: str, ready: Any = True) -> BatchMeta:
+    """`ready` is one flag, or one for each row."""
+    count = len(found.ids)
+    meta = BatchMeta(found.ids, [partition] * count, custom_meta=found.tags)
+    meta.production_status[:] = np.asarray(ready)
+    if count:
+        meta.field_schema = {name: columns.schema_of(runs) for name, runs in found.fields.items()}
+    tags.remember(meta)
+    return meta
+
+
+async def write(
+    face: Face,
+    data: Mapping[str, Any] | None,
+    partition: str,
+    keys: list[str] | None,
+    ids: list[int] | None,
+    new_tags: list[dict[str, Any]] | None,
+    parser: parsing.Parser | None,
+) -> tensorferry.Rows:
+    """One put. The result describes the rows if they have keys."""
+    if parser is None or data is None:
+        return await face.store.put(
+            data, keys=keys, ids=ids, tags=new_tags, partition=partition, describe=bool(keys)
+        )
+    parsed_put = partial(parsing.put, face.link, parser, data, partition, keys, ids, new_tags)
+    stored: tensorferry.Rows = await face.run_blocking(parsed_put)
+    return stored
+
+
+async def put(
+    face: Face,
+    data: TensorDict,
+    metadata: BatchMeta | None = None,
+    partition_id: str | None = None,
+    data_parser: parsing.Parser | None = None,
+) -> BatchMeta:
+    """Adds fields to the rows of `metadata` and stores its tags, or else makes new rows.
+
+    Returns the metadata, which now describes these fields too.
+    """
+    count = data.batch_size[0]
+    if metadata is None:
+        if partition_id is None:
+            raise ValueError("a put needs metadata or a partition_id")
+        if not count:
+            raise ValueError("the batch has no rows")
+        stored = await write(face, data, partition_id, None, None, None, data_parser)
+        metadata = BatchMeta(stored.ids, [partition_id] * count)
+    elif not metadata:
+        raise ValueError("the metadata has no rows")
+    elif count != metadata.size:
+        raise ValueError(f"the batch has {count} rows, but the metadata has {metadata.size}")
+    else:
+        await _update(face, metadata, data, data_parser)
+    return metadata.add_fields(data)
+
+
+async def set_custom_meta(face: Face, metadata: BatchMeta) -> None:
+    """Stores the tags that were set on `metadata` since it was read."""
+    if any(metadata.custom_meta):
+        await _update(face, metadata, None, None)
+
+
+async def _update(
+    face: Face, meta: BatchMeta, data: TensorDict | None, parser: parsing.Parser | None
+) -> None:
+    ids, changed = meta.global_indexes, tags.changed(meta)
+    if _is_one_partition(meta) and len(set(ids)) == len(ids):
+        await write(face, data, meta.partition_ids[0], None, ids, changed, parser)
+    else:
+        fields = None if data is None else columns.indexable(data)
+        for partition, positions in _by_partition(meta).items():
+            # A sampler may hand a row out twice. Its last value wins.
+            once = list({ids[position]: position for position in positions}.values())
+            part = fields and columns.rows_at(fields, once)
+            part_tags = changed and pick(changed, once)
+            await write(face, part, partition, None, pick(ids, once), part_tags, parser)
+    tags.remember(meta)
+
+
+async def get_data(face: Face, metadata: BatchMeta) -> TensorDict:
+    """Reads the rows and fields that `metadata` names."""
+    if not metadata or not metadata.field_schema:
+        return columns.no_data()
+    settings = face.link.settings
+    try:
+        if _is_one_partition(metadata):
+            batch = await face.store.get(
+                ids=metadata.global_indexes,
+                fields=metadata.field_names,
+                partition=metadata.partition_ids[0],
+                layout=settings.layout,
+                ragged_axes=settings.ragged_axes,
+            )
+        else:
+            batch = await _get_across_partitions(face, metadata)
+    except (tensorferry.MissingRowError, tensorferry.MissingFieldError) as error:
+        raise StorageKeyNotFoundError(str(error)) from error
+    return columns.to_tensordict(batch)
+
+
+async def _get_across_partitions(face: Face, meta: BatchMeta) -> tensorferry.Batch:
+    cells: dict[str, list[Any]] = {name: [] for name in meta.field_names}
+    order: list[int] = []
+    for partition, positions in _by_partition(meta).items():
+        ids = pick(meta.global_indexes, positions)
+        part = await face.store.get(ids=ids, fields=list(cells), partition=partition, layout="list")
+        order += positions
+        for name, column in part.items():
+            cells[name] += column
+    settings, back = face.link.settings, np.argsort(order).tolist()
+    batch = tensorferry.Batch(
+        (
+            name,
+            columns.joined(pick(column, back), settings.layout, settings.ragged_axes.get(name, 0)),
+        )
+        for name, column in cells.items()
+    )
+    batch.rows = tensorferry.Rows(meta.global_indexes, [], [], {}, [])
+    return batch
+
+
+async def clear_samples(face: Face, metadata: BatchMeta) -> None:
+    """Removes the rows of `metadata`. One that is already gone is no error."""
+    for partition, positions in _by_partition(metadata).items():
+        await face.store.clear(ids=pick(metadata.global_indexes, positions), partition=partition)
+
+
+async def clear_partition(face: Face, partition_id: str) -> None:
+    """Removes a partition, with its rows and what its tasks and samplers knew."""
+    await face.store.clear_partition(partition_id)
+
+
+async def get_partition_list(face: Face) -> list[str]:
+    """The names of the partitions."""
+    return [name for name in await face.store.partitions() if name != SETTINGS_PARTITION]
+
+
+def _is_one_partition(meta: BatchMeta) -> bool:
+    return len(set(meta.partition_ids)) == 1
+
+
+def _by_partition(meta: BatchMeta) -> dict[str, list[int]]:
+    if _is_one_partition(meta):
+        return {meta.partition_ids[0]: list(range(meta.size))}
+    return meta._positions_by_partition()

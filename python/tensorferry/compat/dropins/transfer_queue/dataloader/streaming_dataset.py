@@ -1,0 +1,154 @@
+"""A torch dataset that takes batches from a partition as they become ready."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from omegaconf import DictConfig
+from tensordict import TensorDict
+from torch.utils.data import IterableDataset, get_worker_info
+
+from .._core import columns
+from ..client import TransferQueueClient
+from ..metadata import BatchMeta
+
+Batch = tuple[TensorDict, BatchMeta]
+
+_FIRST_PAUSE_SECONDS = 0.005
+_LONGEST_PAUSE_SECONDS = 0.1
+
+
+class StreamingDataset(IterableDataset[Batch]):  # type: ignore[misc]
+    """Yields `(TensorDict, BatchMeta)` micro-batches for one data-parallel rank.
+
+    `config` is what `init` returned. The stream never ends, unless
+    `should_check_consumption_status` ends it once the task has had every row. `fetch_batch_fn` and
+    `process_batch_fn` stand in for `default_fetch_batch_fn` and `chunk_batch_fn`.
+    """
+
+    def __init__(
+        self,
+        config: DictConfig,
+        batch_size: int,
+        micro_batch_size: int,
+        data_fields: list[str],
+        partition_id: str,
+        task_name: str,
+        dp_rank: int,
+        should_check_consumption_status: bool = False,
+        fetch_batch_fn: Callable[..., Any] | None = None,
+        process_batch_fn: Callable[..., Any] | None = None,
+    ) -> None:
+        super().__init__()
+        if micro_batch_size < 1:
+            raise ValueError(f"micro_batch_size must be 1 or more, not {micro_batch_size}")
+        if not data_fields:
+            raise ValueError("data_fields is empty")
+        if dp_rank < 0:
+            raise ValueError(f"dp_rank must be 0 or more, not {dp_rank}")
+        self.config, self.data_fields = config, data_fields
+        self.batch_size, self.micro_batch_size = batch_size, micro_batch_size
+        self.partition_id, self.task_name, self.dp_rank = partition_id, task_name, dp_rank
+        self.sampling_config = {"dp_rank": dp_rank, "task_name": task_name}
+        self.should_check_consumption_status = should_check_consumption_status
+        self.fetch_batch_fn = fetch_batch_fn or default_fetch_batch_fn
+        self.process_batch_fn = process_batch_fn or chunk_batch_fn
+        self.buffer: list[Batch] = []
+        self.batch_index = 0
+        self._tq_client: TransferQueueClient | None = None
+
+    def __iter__(self) -> Iterator[Batch]:
+        while self.batch_index < len(self.buffer) or self._fetch():
+            data, meta = self.buffer[self.batch_index]
+            self.batch_index += 1
+            yield from self.process_batch_fn(data, meta, micro_batch_size=self.micro_batch_size)
+
+    def reset(self) -> None:
+        """Starts again from the first batch fetched, for another pass over the same rows."""
+        self.batch_index = 0
+
+    def step(self, partition_id: str) -> None:
+        """Drops the fetched batches and moves to another partition."""
+        self.partition_id, self.buffer = partition_id, []
+        self.reset()
+
+    def _fetch(self) -> bool:
+        """Waits for a batch and keeps it. False at the end of the stream."""
+        if self._tq_client is None:
+            name = f"StreamingDataset_{os.getpid()}"
+            self._tq_client = TransferQueueClient(name, self.config.controller.zmq_info)
+        client, pause = self._tq_client, _FIRST_PAUSE_SECONDS
+        # A rank's workers take turns, or a sampler that replays by index would feed each the same.
+        worker = get_worker_info()
+        index = self.batch_index * worker.num_workers + worker.id if worker else self.batch_index
+        while not (
+            self.should_check_consumption_status
+            and client.check_consumption_status(self.task_name, self.partition_id)
+        ):
+            data, meta = self.fetch_batch_fn(
+                tq_client=client,
+                data_fields=self.data_fields,
+                batch_size=self.batch_size,
+                partition_id=self.partition_id,
+                task_name=self.task_name,
+                sampling_config=self.sampling_config,
+                batch_index=index,
+            )
+            if data is not None:
+                self.buffer.append((data, meta))
+                return True
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        return False
+
+
+def default_fetch_batch_fn(
+    tq_client: TransferQueueClient,
+    data_fields: list[str],
+    batch_size: int,
+    partition_id: str,
+    task_name: str,
+    sampling_config: dict[str, Any],
+    batch_index: int,
+) -> tuple[TensorDict | None, BatchMeta]:
+    """Takes and reads one batch. The data is None while there is none."""
+    meta = tq_client.get_meta(
+        data_fields=data_fields,
+        batch_size=batch_size,
+        partition_id=partition_id,
+        task_name=task_name,
+        sampling_config=dict(sampling_config, batch_index=batch_index, partition_id=partition_id),
+    )
+    return tq_client.get_data(meta) if meta.size else None, meta
+
+
+def chunk_batch_fn(td: TensorDict, batch_meta: BatchMeta, micro_batch_size: int = 1) -> list[Batch]:
+    """Cuts a batch and its metadata into micro-batches, of which the last may be short."""
+    if not isinstance(td, TensorDict):
+        raise TypeError(f"td must be a TensorDict, not a {type(td).__name__}")
+    rows = td.batch_size[0] if td.batch_size else 0
+    if not isinstance(micro_batch_size, int) or not 1 <= micro_batch_size <= rows:
+        raise ValueError(f"micro_batch_size must be from 1 to {rows}, not {micro_batch_size}")
+    parts = [slice(at, min(at + micro_batch_size, rows)) for at in range(0, rows, micro_batch_size)]
+    pieces = {name: _cut(column, parts) for name, column in td.items()}
+    return [
+        (
+            TensorDict({name: cut[at] for name, cut in pieces.items()}, [part.stop - part.start]),
+            batch_meta[part],
+        )
+        for at, part in enumerate(parts)
+    ]
+
+
+def _cut(column: Any, parts: list[slice]) -> list[Any]:
+    if not isinstance(column, torch.Tensor) or not column.is_nested:
+        return [column[part] for part in parts]
+    cells = column.unbind(0)
+    if column.layout != torch.jagged:
+        return [torch.nested.as_nested_tensor(list(cells[part])) for part in parts]
+    axis = [isinstance(side, int) for side in column.shape[1:]].index(False)
+    return [columns.jagged(cells[part], axis) for part in parts]

@@ -1,0 +1,113 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from mooncake.store import MooncakeDistributedStore, ReplicateConfig
+
+import tensorferry
+
+MIB = 1 << 20
+PINNED = ReplicateConfig(with_hard_pin=True)
+
+
+@pytest.fixture
+def node():
+    with tensorferry.Node.serve(memory="16MiB") as node:
+        yield node
+
+
+@pytest.fixture
+def open_store(node):
+    stores = []
+
+    def open_store(segment=0):
+        stores.append(store := MooncakeDistributedStore())
+        assert (
+            store.setup("localhost:1", "P2PHANDSHAKE", segment, MIB, "tcp", "", node.address) == 0
+        )
+        return store
+
+    yield open_store
+    for store in stores:
+        store.close()
+
+
+@pytest.mark.parametrize("first", [None, PINNED])
+@pytest.mark.parametrize("second", [None, PINNED])
+def test_a_put_keeps_an_existing_value_and_an_upsert_replaces_it(open_store, first, second):
+    store = open_store()
+    assert (store.put("k", b"one", first), store.put("k", b"two", second)) == (0, 0)
+    assert store.get("k") == b"one"
+    assert store.upsert("k", b"three", second) == 0
+    assert (store.get("k"), store.get_size("k"), store.is_exist("k")) == (b"three", 5, 1)
+    assert (store.remove("k"), store.remove("k"), store.remove_all()) == (0, -704, 0)
+    assert (store.get("k"), store.get_size("k"), store.is_exist("k")) == (b"", -704, 0)
+
+
+def test_each_key_of_a_batch_has_its_own_code(open_store):
+    store, memory = open_store(), np.arange(40, dtype=np.uint8)
+    at = [memory.ctypes.data + 10 * slot for slot in range(4)]
+    assert store.register_buffer(at[0], 40) == 0
+    assert store.batch_put_from(["a", "", "b", "c"], at, [3, 3, 0, 5]) == [0, -600, -600, 0]
+    memory[:] = 99
+    assert store.batch_get_into(["c", "b", "a", "a"], at, [4, 9, 9, 3]) == [-600, -704, 3, 3]
+    assert memory.reshape(4, 10)[:, :4].tolist() == [[99] * 4] * 2 + [[0, 1, 2, 99]] * 2
+    assert (store.unregister_buffer(at[0]), store.unregister_buffer(at[0])) == (0, -600)
+
+
+def test_a_whole_array_is_stored_whatever_its_item_size(open_store):
+    store, array = open_store(), np.arange(6, dtype=np.int32).reshape(2, 3)
+    assert store.put_batch(["plain", "turned"], [array, array.T]) == 0
+    assert store.get_batch(["plain", "turned"]) == [array.tobytes(), array.T.tobytes()]
+
+
+def test_a_full_store_evicts_only_what_is_not_pinned(open_store):
+    store, value = open_store(), bytes(3 * MIB)
+    assert store.put("pinned", value, PINNED) == store.upsert("pinned", value) == 0
+    assert [store.put(str(number), value) for number in range(12)] == [0] * 12
+    assert store.batch_is_exist(["pinned", "0", "11"]) == [1, 0, 1]
+    assert store.put("huge", bytes(32 * MIB)) == -200
+
+
+def test_a_segment_lends_memory_and_what_left_with_it_can_be_put_again(open_store):
+    guest, lender, value = open_store(), open_store(64 * MIB), b"x" * (32 * MIB)
+    assert guest.put("big", value, PINNED) == 0
+    assert guest.get("big") == value
+    lender.close()
+    assert (guest.is_exist("big"), guest.get("big")) == (0, b"")
+    assert (guest.put("big", b"small", PINNED), guest.get("big")) == (0, b"small")
+
+
+def test_stores_in_several_threads_share_objects(open_store):
+    def work(number):
+        store, keys = open_store(4 * MIB), [f"{number}-{index}" for index in range(50)]
+        assert [store.put(key, key.encode()) for key in keys] == [0] * 50
+        return keys
+
+    with ThreadPoolExecutor(4) as pool:
+        keys = [key for keys in pool.map(work, range(4)) for key in keys]
+    assert open_store().get_batch(keys) == [key.encode() for key in keys]
+
+
+def test_tcp_means_zmq_unless_the_environment_names_a_transport(node, monkeypatch):
+    asked, connect = [], tensorferry.connect
+
+    def spy(address, transport, **options):
+        asked.append(transport)
+        return connect(address, **options)
+
+    monkeypatch.setattr(tensorferry, "connect", spy)
+    for given, protocol in (("", "tcp"), ("shm", "tcp"), ("shm", "rdma")):
+        monkeypatch.setenv("TENSORFERRY_TRANSPORT", given)
+        store = MooncakeDistributedStore()
+        settings = {"local_hostname": "localhost", "master_server_addr": node.address}
+        assert store.setup({**settings, "protocol": protocol, "global_segment_size": "0MB"}) == 0
+        store.close()
+    assert asked == ["zmq", "shm", "rdma"]
+
+
+def test_a_store_that_is_not_set_up_returns_codes_and_logs_why(node, caplog):
+    store = MooncakeDistributedStore()
+    assert store.setup("localhost", "", 0, 0, "pigeon", "", node.address) == -1
+    assert (store.put("k", b"v"), store.batch_is_exist(["k"]), store.close()) == (-600, [-600], 0)
+    assert "pigeon" in caplog.text and "not set up" in caplog.text
