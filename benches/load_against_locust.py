@@ -131,6 +131,8 @@ def main() -> int:
     )
     for name, value in figures.items():
         print(f"{name:40} {value:10.1f}", file=sys.stderr)
+    met = figures["ratio_per_core"] >= TARGET_RATIO
+    print(f"target {TARGET_RATIO} x for each core: {'met' if met else 'missed'}", file=sys.stderr)
     result = {
         "format": 1,
         "benchmark": "load-against-locust",
@@ -140,7 +142,7 @@ def main() -> int:
         "verified": True,
     }
     print(json.dumps(result, indent=2))
-    return 0 if figures["ratio_per_core"] >= TARGET_RATIO else 1
+    return 0 if met else 1
 
 
 if __name__ == "__main__":

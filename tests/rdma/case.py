@@ -12,24 +12,26 @@ import sys
 import time
 import unittest
 
+from cluster import Cluster
 from hosts import ROOT, Host, Pair
 
-BUILD = "test --no-run --locked -p tensorferry-verbs -p tensorferry-transport --features rdma"
+# The same set of packages as `make test`, so that only what the feature touches is built again.
+TESTS = "test --no-run --workspace"
 
 
 @functools.cache
-def programs() -> dict[str, str]:
-    """Builds with the feature `rdma`, and gives each program's path by its cargo target's name."""
-    command = [
-        os.environ.get("CARGO", "cargo"),
-        *BUILD.split(),
-        "--message-format=json-render-diagnostics",
-    ]
+def programs(build: str = TESTS) -> dict[str, str]:
+    """Builds with the feature `rdma`. Gives the command as "tensorferry", and tests by crate."""
+    command = [os.environ.get("CARGO", "cargo"), *build.split(), "--locked", "--features", "rdma"]
+    command.append("--message-format=json-render-diagnostics")
     built = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True)
-    messages = [json.loads(line) for line in built.stdout.splitlines()]
-    return {
-        m["target"]["name"]: shlex.quote(m["executable"]) for m in messages if m.get("executable")
-    }
+    found = {}
+    for message in map(json.loads, built.stdout.splitlines()):
+        if message.get("executable"):
+            name = message["target"]["name"]
+            if name != "tensorferry" or not message["profile"]["test"]:
+                found[name] = shlex.quote(message["executable"])
+    return found
 
 
 class Case(unittest.TestCase):
@@ -41,6 +43,16 @@ class Case(unittest.TestCase):
         self.addCleanup(
             lambda: print(f"{time.monotonic() - started:.0f} s ", end="", file=sys.stderr)
         )
+
+    def cluster(self, entries: str, controller: str = "a") -> Cluster:
+        """A cluster with no node started yet, which ends with the test."""
+        cluster = Cluster(self.pair, programs()["tensorferry"], entries, controller)
+        self.addCleanup(cluster.stop)
+        return cluster
+
+    def need_guests(self, why: str) -> None:
+        if not self.pair.emulated:
+            self.skipTest(f"only between the guests, since it {why}")
 
     def rust_tests(self, host: Host, target: str, pattern: str = "", environment: str = "") -> None:
         """Runs the tests of a cargo target that match `pattern`, those that need a device too."""

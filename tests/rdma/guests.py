@@ -18,10 +18,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from hosts import ROOT, Host, Pair, text_of, until
+from hosts import ROOT, TARGET, Host, Pair, text_of, until
 
 HERE = Path(__file__).parent
-CACHE = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve() / "rdma-guest"
+CACHE = TARGET / "rdma-guest"
 TOOLS = {
     "qemu-system-x86_64": "qemu-system-x86",
     "busybox": "busybox-static",

@@ -9,11 +9,12 @@ import sys
 import unittest
 from pathlib import Path
 
-from case import Case
+from case import Case, programs
 from pair import two_hosts
 
 
 def main() -> int:
+    programs()
     with two_hosts() as pair:
         Case.pair = pair
         discover = ["discover", "-v", "-s", str(Path(__file__).parent), "-p", "case_*.py"]

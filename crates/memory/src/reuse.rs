@@ -8,10 +8,11 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::{Keepalive, Target, fork::PerProcess};
 
-/// By their first address, and then by their own, as one buffer may be announced twice.
-type ByAddress = BTreeMap<(usize, usize), Arc<Reused>>;
+/// One buffer may be announced twice, so its first address is followed by whether a user asked,
+/// which wins over a pool, and by the announcement's own address.
+type Key = (usize, bool, usize);
 
-static ALL: PerProcess<RwLock<ByAddress>> = PerProcess::new();
+static ALL: PerProcess<RwLock<BTreeMap<Key, Arc<Reused>>>> = PerProcess::new();
 
 /// Addresses that stay mapped for as long as this lives. It gives no access to them.
 pub struct Lasting {
@@ -48,7 +49,7 @@ impl Reused {
     /// The buffer that `address` lies in. Of buffers that overlap, only the later is looked at.
     pub fn at(address: usize) -> Option<Arc<Self>> {
         let all = ALL.get().read();
-        let (_, nearest) = all.range(..=(address, usize::MAX)).next_back()?;
+        let (_, nearest) = all.range(..=(address, true, usize::MAX)).next_back()?;
         nearest.memory.addresses.contains(&address).then(|| nearest.clone())
     }
 
@@ -91,8 +92,8 @@ impl Reuse {
         reuse
     }
 
-    fn key(&self) -> (usize, usize) {
-        (self.0.memory.addresses.start, Arc::as_ptr(&self.0).addr())
+    fn key(&self) -> Key {
+        (self.0.memory.addresses.start, self.0.by_request, Arc::as_ptr(&self.0).addr())
     }
 }
 
@@ -120,5 +121,14 @@ mod tests {
         assert!(returned.as_mut().now_or_never().is_none());
         drop(part);
         assert!(returned.now_or_never().is_some());
+    }
+
+    #[test]
+    fn a_users_announcement_wins_over_a_pools() {
+        let (target, _) = Target::over(vec![0u8; 100]);
+        for order in [[true, false], [false, true]] {
+            let _both = order.map(|asked| Reuse::announce(Lasting::from(&target), asked));
+            assert!(Reused::at(target.addresses().start).unwrap().is_by_request());
+        }
     }
 }

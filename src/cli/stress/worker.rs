@@ -12,7 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tensorferry_memory::{Buffer, Pool};
+use tensorferry_memory::Pool;
 use tensorferry_protocol::ActorKind;
 use tensorferry_workload::{
     Link, pattern,
@@ -21,7 +21,7 @@ use tensorferry_workload::{
 };
 
 use crate::{
-    Batch, ClientOptions, Column, DType, Error, ErrorKind, Query, Result, Rows,
+    Batch, ClientOptions, Column, DType, Error, ErrorKind, Query, RegisteredBuffer, Result, Rows,
     blocking::{Client, wait},
     cli::probe::{FIELD, MISMATCH, check_value, open_links},
 };
@@ -74,7 +74,7 @@ enum Partner {
 struct Worker<'a> {
     job: &'a Job,
     client: Client,
-    buffer: Buffer,
+    buffer: RegisteredBuffer,
     /// Whether a value that is missing is waited for. One wait in vain ends that.
     patient: bool,
 }
@@ -221,6 +221,7 @@ impl Job {
             .map_err(|error| ErrorKind::Io.error(format!("cannot allocate its buffer: {error}")))?;
         // Touches every page, so that no timed call pays for that.
         buffer.fill(1);
+        let buffer = RegisteredBuffer::new(buffer);
         Ok((Worker { job: self, client, buffer, patient: false }, links))
     }
 
