@@ -2,5 +2,5 @@
 
 bench: bench-queue
 
-bench-queue: ## Measure takes, the controller's memory and checkpoints (needs 5 GiB of memory)
+bench-queue: ## Measure takes, the controller's memory, checkpoints and the journal (needs 5 GiB of memory)
 	$(CARGO) bench --locked --bench queue

@@ -1,15 +1,8 @@
 //! The client for code that is not async.
 
-use std::{
-    ops::Range,
-    pin::pin,
-    sync::Arc,
-    task::{Context, Poll, Wake, Waker},
-    thread::{self, Thread},
-    time::Duration,
-};
+use std::{ops::Range, pin::pin, time::Duration};
 
-use tensorferry_actors::reader::Arrangement;
+use tensorferry_actors::{block_until, reader::Arrangement};
 use tensorferry_memory::lend;
 
 use crate::{
@@ -116,21 +109,7 @@ impl From<crate::Client> for Client {
 
 /// Unlike the usual `block_on`s, this also works on a thread that is running an executor.
 pub(crate) fn wait<F: Future>(call: F) -> F::Output {
-    struct Unpark(Thread);
-
-    impl Wake for Unpark {
-        fn wake(self: Arc<Self>) {
-            self.0.unpark();
-        }
-    }
-
-    let waker = Waker::from(Arc::new(Unpark(thread::current())));
     // Inside a tokio task that has used up its budget, a channel would never report being ready.
     let mut call = pin!(tokio::task::unconstrained(call));
-    loop {
-        match call.as_mut().poll(&mut Context::from_waker(&waker)) {
-            Poll::Ready(output) => return output,
-            Poll::Pending => thread::park(),
-        }
-    }
+    block_until(None, |context| call.as_mut().poll(context)).expect("it has no deadline")
 }

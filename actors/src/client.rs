@@ -32,7 +32,7 @@ pub(crate) use watchdog::Watchdog;
 use crate::{
     machine,
     reader::Reader,
-    runtime::{Directory, Metrics, Queued, spawn_system},
+    runtime::{Directory, Metrics, Queued, linger, spawn_system},
     trials,
     writer::Writer,
 };
@@ -170,7 +170,7 @@ impl<O: Operation> Job<O> {
     /// Runs as a task of its own, since an actor polls all of its futures at every wake-up.
     pub(crate) fn spawn(self, agent: Rc<Agent>) {
         let Self { operation, deadline, queued, mut reply } = self;
-        queued.leave();
+        linger::note_message(queued.leave());
         actix::spawn(async move {
             let outcome = tokio::select! {
                 biased;

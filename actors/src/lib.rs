@@ -15,3 +15,5 @@ mod runtime;
 mod trials;
 mod unit;
 pub mod writer;
+
+pub use runtime::linger::block_until;

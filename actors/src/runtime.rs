@@ -1,6 +1,7 @@
 //! What every actor stands on: a thread, a mailbox for typed requests, and metrics.
 
 mod directory;
+pub(crate) mod linger;
 mod mailbox;
 mod metrics;
 mod shortcuts;
@@ -17,7 +18,7 @@ pub(crate) fn spawn_system<F: Future<Output = ()>>(
     name: &str,
     main: impl FnOnce() -> F + Send + 'static,
 ) -> Result<JoinHandle<()>> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = linger::runtime();
     let runtime = std::cell::Cell::new(Some(runtime.map_err(io_error("cannot start a runtime"))?));
     let run = move || {
         let system = actix::System::with_tokio_rt(|| runtime.take().expect("asked for once"));

@@ -26,6 +26,7 @@ _ENTER = {HOST: [], NETWORK: ["nsenter", "--net=/run/netns/far"]}
 TRANSPORTS = {HOST: "shm", NETWORK: "zmq"}
 
 _RAY = {"address": f"{NEAR}:6379", "_node_ip_address": NEAR}
+_CONGESTION = "/proc/sys/net/ipv4/tcp_congestion_control"
 _MASTER_PORT = 50051
 _STORE_BYTES = 1 << 30
 _START_SECONDS = 120
@@ -64,6 +65,10 @@ class Bench:
         self._peers, self._scratch, self._seconds = peers, scratch, seconds
         self._ray_nodes: list[str] = []
         self._log = scratch / "log"
+        # tensorferry replaces BBR on its own sockets, so the peers must not be left with it.
+        unpace = f"if grep -q bbr {_CONGESTION}; then echo reno > {_CONGESTION}; fi"
+        for enter in _ENTER.values():
+            subprocess.run([*enter, "sh", "-c", unpace], check=True)
 
     def run(self, rows: Sequence[Row], place: str, ours: bool, setup: Setup) -> dict[str, Figures]:
         """Runs rows that have the same peer."""
@@ -98,6 +103,8 @@ class Bench:
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, path))}
         # Without cached bytecode, each of TransferQueue's actors would compile torch as it starts.
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        # torch's threads would spin on after making a round's data, and into its timed calls.
+        environment["OMP_WAIT_POLICY"] = "passive"
         if ours:
             # `auto` is the default, and sends small payloads with their messages.
             environment["TENSORFERRY_TRANSPORT"] = "auto" if place == HOST else TRANSPORTS[place]

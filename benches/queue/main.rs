@@ -1,4 +1,4 @@
-//! Measures takes, the controller's memory and checkpoints. Run it with `make bench-queue`.
+//! Measures takes, the controller's memory, checkpoints and the journal. Run it with `make bench-queue`.
 //!
 //! This process has the clients. The controller and the storage units are two others.
 
@@ -10,11 +10,13 @@ mod checkpoints;
 mod figures;
 #[path = "../../tests/system/harness.rs"]
 mod harness;
+mod journal;
 mod memory;
 mod takes;
 
 use anyhow::Result;
-use tensorferry::{Batch, Column, DType};
+use futures::{StreamExt, TryStreamExt, executor::block_on, stream};
+use tensorferry::{Batch, Column, DType, blocking::Client};
 
 use self::{
     figures::timed,
@@ -31,6 +33,8 @@ fn main() -> Result<()> {
         ("rows", memory::per_row),
         ("churn", memory::churn),
         ("checkpoint", checkpoints::save_and_load),
+        ("restart", journal::restart),
+        ("journal", journal::cost),
     ])
 }
 
@@ -45,4 +49,14 @@ fn numbered(rows: std::ops::Range<u64>, fields: usize) -> Result<Batch<Vec<u8>>>
     let column = Column::dense(DType::U64, &[rows.end - rows.start], values)?;
     let batch = Batch::with_keys(rows.map(|row| format!("sample-{row:012}")));
     Ok((0..fields).fold(batch, |batch, field| batch.field(format!("f{field}"), column.clone())))
+}
+
+/// Puts that many [`numbered`] rows into the partition `p`, several puts at a time.
+fn fill(client: &Client, rows: u64, rows_per_put: u64, fields: usize) -> Result<()> {
+    let put = async |first| {
+        client.as_async().put_from("p", numbered(first..first + rows_per_put, fields)?).await?;
+        anyhow::Ok(())
+    };
+    let puts = stream::iter((0..rows).step_by(rows_per_put as usize)).map(put);
+    block_on(puts.buffer_unordered(if rows_per_put == 1 { 64 } else { 2 }).try_collect())
 }

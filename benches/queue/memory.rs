@@ -1,13 +1,13 @@
 //! The controller's resident memory, in a process that hosts nothing else.
 
 use anyhow::{Context, Result, ensure};
-use futures::{StreamExt, TryStreamExt, executor::block_on, stream};
 use tensorferry::{Query, Take, Transport};
 use tensorferry_workload::units;
 
 use crate::{
     cluster,
     figures::{private_bytes, report},
+    fill,
     harness::Cluster,
     numbered,
 };
@@ -29,15 +29,7 @@ pub fn per_row() -> Result<()> {
         client.put_from("p", &numbered(rows..rows + 1, fields)?)?;
         client.take("p", Take::new("t", ["f0"], 1))?;
         let before = resident(&cluster)?;
-        let put = async |first| {
-            let batch = numbered(first..first + rows_per_put, fields)?;
-            client.as_async().put_from("p", batch).await?;
-            anyhow::Ok(())
-        };
-        let puts = stream::iter((0..rows).step_by(rows_per_put as usize)).map(put);
-        block_on(
-            puts.buffer_unordered(if rows_per_put == 1 { 64 } else { 2 }).try_collect::<()>(),
-        )?;
+        fill(&client, rows, rows_per_put, fields)?;
         let bytes = (resident(&cluster)? - before) / rows;
         ensure!(client.partitions()?[0].rows == rows + 1, "rows are missing");
         let most = ROW_BYTES + CELL_BYTES * fields as u64;

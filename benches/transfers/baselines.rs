@@ -12,7 +12,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use rustix::net::{RecvFlags, recv};
+use rustix::net::{RecvFlags, recv, sockopt};
 
 use crate::timed;
 
@@ -48,7 +48,7 @@ impl Peer {
             .env(PEER_VARIABLE, listener.local_addr()?.to_string())
             .spawn()?;
         let (stream, _) = listener.accept()?;
-        stream.set_nodelay(true)?;
+        tune(&stream)?;
         Ok(Self(stream, child))
     }
 
@@ -87,7 +87,7 @@ impl Drop for Peer {
 pub fn serve_if_asked() -> Result<bool> {
     let Ok(address) = env::var(PEER_VARIABLE) else { return Ok(false) };
     let mut stream = TcpStream::connect(address)?;
-    stream.set_nodelay(true)?;
+    tune(&stream)?;
     let (mut order, mut buffer) = ([0; PING_BYTES], Vec::new());
     while stream.read_exact(&mut order).is_ok() {
         match order[0] {
@@ -102,6 +102,13 @@ pub fn serve_if_asked() -> Result<bool> {
         }
     }
     Ok(true)
+}
+
+/// As tensorferry's own sockets are, on a host whose default is BBR.
+fn tune(stream: &TcpStream) -> Result<()> {
+    stream.set_nodelay(true)?;
+    let choose = |name| sockopt::set_tcp_congestion(stream, name);
+    Ok(choose("cubic").or_else(|_| choose("reno"))?)
 }
 
 /// `MSG_WAITALL` is the fastest way to read a plain socket.

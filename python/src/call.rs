@@ -2,15 +2,14 @@
 
 use std::{
     mem, process,
-    sync::Arc,
-    task::{Context, Poll, Wake, Waker},
-    thread::{self, Thread},
+    task::{Context, Poll, ready},
     time::{Duration, Instant},
 };
 
 use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
+use tensorferry_actors::block_until;
 use tensorferry_protocol::{ErrorKind, Result};
 
 use crate::{bell::Bell, error::raise, loan::Loan};
@@ -62,25 +61,16 @@ impl Call {
         self
     }
 
-    fn advance(&self, waker: &Waker) -> bool {
+    fn advance(&self, context: &mut Context<'_>) -> Poll<()> {
         let mut state = self.state.lock();
         if let State::Running(request) = &mut *state {
-            match request.poll_unpin(&mut Context::from_waker(waker)) {
-                Poll::Ready(reply) => *state = State::Done(reply),
-                Poll::Pending => return false,
-            }
+            *state = State::Done(ready!(request.poll_unpin(context)));
         }
-        true
+        Poll::Ready(())
     }
 
     fn advance_for(&self, time: Duration) -> bool {
-        let deadline = Instant::now() + time;
-        let waker = Waker::from(Arc::new(Unpark(thread::current())));
-        while !self.advance(&waker) {
-            let Some(left) = deadline.checked_duration_since(Instant::now()) else { return false };
-            thread::park_timeout(left);
-        }
-        true
+        block_until(Some(Instant::now() + time), |context| self.advance(context)).is_some()
     }
 
     /// Stops the request if it still runs, and gives its reply if it has one.
@@ -121,7 +111,7 @@ impl Call {
     /// Whether the reply has come. If not, `bell` rings `ticket` when it is worth polling again.
     fn poll(&self, py: Python<'_>, bell: &Bell, ticket: u64) -> bool {
         let waker = bell.waker(ticket);
-        py.detach(|| self.advance(&waker))
+        py.detach(|| self.advance(&mut Context::from_waker(&waker)).is_ready())
     }
 
     fn cancel(&self, py: Python<'_>) {
@@ -134,13 +124,5 @@ impl Drop for Call {
         if !matches!(self.state.get_mut(), State::Over) {
             Python::attach(|py| self.cancel(py));
         }
-    }
-}
-
-struct Unpark(Thread);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
     }
 }

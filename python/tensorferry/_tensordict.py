@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,12 +27,26 @@ def cells_of(column: Any) -> list[Any] | None:
 
 
 def from_columns(columns: Mapping[str, Any], rows: int) -> TensorDict:
-    entries = {name: _entry(column) for name, column in columns.items()}
+    with _without_collections():
+        entries = {name: _entry(column) for name, column in columns.items()}
     # The public constructor asks a jagged tensor for its shape, which costs as much as a small get.
     unchecked = getattr(TensorDict, "_new_unsafe", None)
     if unchecked and all(_rows_of(entry) == rows for entry in entries.values()):
         return unchecked(entries, batch_size=torch.Size([rows]), nested=False)
     return TensorDict(entries, batch_size=[rows])
+
+
+class _without_collections:
+    """Each object of a column takes five containers, none of them garbage. Making thousands would
+    set off full collections, which take longer than the read."""
+
+    def __enter__(self) -> None:
+        self.was_enabled = gc.isenabled()
+        gc.disable()
+
+    def __exit__(self, *_: object) -> None:
+        if self.was_enabled:
+            gc.enable()
 
 
 def _rows_of(entry: Any) -> int | None:

@@ -11,7 +11,7 @@ use super::Column;
 #[derive(Clone, Debug)]
 pub struct Rows<D = Bytes> {
     pub(crate) ids: Vec<RowId>,
-    keys: Vec<Option<String>>,
+    pub(crate) keys: Vec<Option<String>>,
     tags: Vec<Tags>,
     pub(crate) skipped: Vec<usize>,
     pub(crate) too_large: Vec<usize>,

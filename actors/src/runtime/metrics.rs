@@ -57,8 +57,9 @@ impl Queued {
     /// Records that the message has been answered.
     pub(crate) fn finish(&self, message: &'static str, trace: u64, error: Option<&Error>) {
         let now = Instant::now();
-        // Heartbeats and polls have no id, and would drown the rest.
+        // Heartbeats and polls have no id, and are worth neither staying awake nor a line.
         if trace != 0 {
+            super::linger::note_message(now);
             tracing::debug!(
                 request = format_args!("{trace:016x}"),
                 actor = self.metrics.name,

@@ -9,7 +9,7 @@ use std::{
 use tensorferry_protocol::{
     Error, ErrorKind, ParcelId, Result, UnitId,
     cluster::{AwaitRoom, UnitState, UnitView},
-    controller::{Commit, Committed},
+    controller::{Commit, Committed, Destination, Selection},
     layout::{Extent, Parcel},
     limits::{self, UNIT_PATIENCE},
     session::Stamped,
@@ -69,7 +69,13 @@ impl Operation for Put {
         loop {
             match attempts.attempt(&sequence).await {
                 Ok(Committed { ids, skipped, stored }) => {
+                    let is_described = stored.is_some();
                     let mut rows = Rows::described(stored.unwrap_or_default());
+                    if let Destination::Rows(Selection::Keys(keys)) = &mut attempts.batch.rows
+                        && is_described
+                    {
+                        rows.keys = keys.drain(..).map(Some).collect();
+                    }
                     rows.ids = ids;
                     rows.skipped = skipped.into_iter().map(|position| position as usize).collect();
                     return Ok(rows);

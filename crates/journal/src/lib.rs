@@ -14,6 +14,8 @@ mod journal;
 mod outbox;
 mod stream;
 mod syncer;
+#[cfg(test)]
+mod tests;
 
 pub use appender::{Appender, Mark};
 pub use head::Head;

@@ -66,14 +66,15 @@ pub fn close_in_children(descriptor: BorrowedFd<'_>) {
     mark(descriptor.as_raw_fd());
 }
 
-/// The same for a new TCP socket that a library keeps to itself, found by its local address.
-pub fn close_socket_in_children(local: SocketAddr) {
-    let Ok(descriptors) = std::fs::read_dir("/proc/self/fd") else { return };
-    let found = descriptors
+/// Lends `work` a new, unmarked TCP socket that a library keeps to itself, found by its local
+/// address. The caller must hold whatever owns that socket.
+pub fn with_new_socket<T>(local: SocketAddr, work: impl FnOnce(BorrowedFd<'_>) -> T) -> Option<T> {
+    let number = (std::fs::read_dir("/proc/self/fd").ok()?)
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
         .filter(|&number| !is_marked(number))
-        .find(|&number| local_address(number).is_some_and(|address| same(address, local)));
-    found.into_iter().for_each(mark);
+        .find(|&number| local_address(number).is_some_and(|address| same(address, local)))?;
+    // SAFETY: it has just been seen open, and its owner lives for this call.
+    Some(work(unsafe { BorrowedFd::borrow_raw(number) }))
 }
 
 fn same(a: SocketAddr, b: SocketAddr) -> bool {
@@ -138,7 +139,7 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         let (mut served, _) = listener.accept().unwrap();
-        close_socket_in_children(client.local_addr().unwrap());
+        with_new_socket(client.local_addr().unwrap(), close_in_children).unwrap();
         // SAFETY: the child makes only async-signal-safe calls.
         let child = unsafe {
             let child = libc::fork();

@@ -71,7 +71,8 @@ pub struct Committed {
     pub ids: Vec<RowId>,
     /// Positions in the batch that `if_absent` left alone.
     pub skipped: Vec<u32>,
-    /// The rows as they now are, with their tags and the fields common to them.
+    /// The rows as they now are, with their tags and the fields common to them. Keys that the
+    /// commit itself gave are left out.
     pub stored: Option<Located>,
 }
 

@@ -11,6 +11,7 @@ mod handshake;
 pub mod message;
 pub mod rdma;
 mod shm;
+mod tcp;
 mod workers;
 mod zmq;
 pub mod zmtp;

@@ -12,7 +12,8 @@ use tensorferry_protocol::{
 
 use super::{
     Attempt, Decides, check_fields, check_partition, check_selection, first_repeat,
-    locate::missing_rows, subject,
+    locate::{Labels, missing_rows},
+    subject,
 };
 use crate::{Catalog, Record, state::row::Row};
 
@@ -176,9 +177,17 @@ impl Decides<Commit> for Catalog {
         }
 
         let (partition, describe) = (commit.partition.clone(), commit.describe);
+        let is_keyed = matches!(commit.rows, Destination::Rows(Selection::Keys(_)));
         self.apply(Record::Committed { commit, ids: ids.clone(), skipped: skipped.clone() });
         self.redeem_promise(session, bytes);
-        let stored = describe.then(|| self.describe(&partition, &ids, &FieldChoice::Common));
+        let stored = describe.then(|| {
+            self.describe_with(
+                &partition,
+                &ids,
+                &FieldChoice::Common,
+                if is_keyed { Labels::Tags } else { Labels::All },
+            )
+        });
         self.touch(&partition, &ids);
         self.trim_cache(&partition);
         Ok(Some(Committed { ids, skipped, stored }))

@@ -26,6 +26,14 @@ struct Found<'a> {
     row: &'a Row,
 }
 
+/// Which of the rows' keys and tags a reply has.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Labels {
+    None,
+    Tags,
+    All,
+}
+
 pub fn missing_rows(partition: &str, rows: &Selection, missing: Vec<String>) -> Error {
     let what = if matches!(rows, Selection::Keys(_)) { "key" } else { "id" };
     let message =
@@ -76,12 +84,22 @@ impl Catalog {
 
     /// Locates rows that are known to exist, with their keys and tags, whether lost or not.
     pub(super) fn describe(&self, partition: &str, ids: &[RowId], fields: &FieldChoice) -> Located {
+        self.describe_with(partition, ids, fields, Labels::All)
+    }
+
+    pub(super) fn describe_with(
+        &self,
+        partition: &str,
+        ids: &[RowId],
+        fields: &FieldChoice,
+        labels: Labels,
+    ) -> Located {
         let partition = self.state.partitions.get(partition);
         let found = ids.iter().enumerate().filter_map(|(position, &id)| {
             Some(Found { position, id, row: partition?.rows.get(id)? })
         });
         let found: Vec<_> = found.collect();
-        self.lay_out(&found, &self.shared_fields(&found, fields), true)
+        self.lay_out(&found, &self.shared_fields(&found, fields), labels)
     }
 
     pub(super) fn locate(&self, request: &Locate) -> Result<Located> {
@@ -136,7 +154,8 @@ impl Catalog {
             skipped.extend(self.drop_lost(request, &mut found, &shared)?);
         }
 
-        let mut located = self.lay_out(&found, &shared, *with_tags);
+        let labels = if *with_tags { Labels::All } else { Labels::None };
+        let mut located = self.lay_out(&found, &shared, labels);
         if let (FieldChoice::Exactly(wanted), []) = (fields, found.as_slice()) {
             let empty = |field: &String| ColumnLayout { field: field.clone(), runs: Vec::new() };
             located.columns = wanted.iter().map(empty).collect();
@@ -200,7 +219,7 @@ impl Catalog {
         Err(ErrorKind::Lost.error(message).about(rows))
     }
 
-    fn lay_out(&self, found: &[Found], fields: &[NameId], with_tags: bool) -> Located {
+    fn lay_out(&self, found: &[Found], fields: &[NameId], labels: Labels) -> Located {
         let store = &self.state.cells;
         let mut parcels = ParcelList::default();
         let columns = fields.iter().map(|&field| {
@@ -226,10 +245,11 @@ impl Catalog {
             ColumnLayout { field: store.names[field].clone(), runs }
         });
         let columns = columns.collect();
-        let tagged = if with_tags { found } else { &[] };
+        let [tagged, keyed] =
+            [Labels::Tags, Labels::All].map(|least| if labels >= least { found } else { &[] });
         Located {
             ids: found.iter().map(|found| found.id).collect(),
-            keys: tagged.iter().map(|found| found.row.key.as_deref().map(str::to_owned)).collect(),
+            keys: keyed.iter().map(|found| found.row.key.as_deref().map(str::to_owned)).collect(),
             tags: tagged.iter().map(|found| found.row.named_tags(store)).collect(),
             skipped: Vec::new(),
             parcels: parcels.parcels,

@@ -13,6 +13,7 @@ use super::connection::Pipe;
 use crate::{
     Token,
     handshake::{self, Exchange, Purpose, unreachable},
+    tcp,
     zmtp::{self, Message},
 };
 
@@ -40,7 +41,10 @@ impl Dealer {
             }
             let mut dealer = Self { socket, events };
             let local = handshake::introduce(&mut dealer, token, Purpose::Messages).await?;
-            local.into_iter().for_each(fork::close_socket_in_children);
+            let prepared = local.and_then(|local| fork::with_new_socket(local, tcp::prepare));
+            prepared
+                .transpose()
+                .map_err(|error| ErrorKind::InvalidInput.error(error.to_string()))?;
             Ok(dealer)
         })
         .await

@@ -27,6 +27,7 @@ use super::{
 use crate::{
     Token,
     handshake::{self, Purpose},
+    tcp,
     zmtp::{self, Framed, Message, SocketType},
 };
 
@@ -72,8 +73,7 @@ async fn serve(
     token: &Token,
     host: Arc<dyn Host>,
 ) -> io::Result<()> {
-    fork::close_in_children(stream.as_fd());
-    stream.set_nodelay(true)?;
+    tcp::prepare(stream.as_fd()).map_err(|error| zmtp::invalid(error.to_string()))?;
     // A host that vanishes sends no FIN, and its holds would stay for ever.
     sockopt::set_socket_keepalive(&stream, true)?;
     sockopt::set_tcp_keepidle(&stream, limits::LINK_SILENCE)?;

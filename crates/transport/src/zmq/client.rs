@@ -8,7 +8,7 @@ use futures::{
     future::{BoxFuture, try_join_all},
 };
 use parking_lot::Mutex;
-use tensorferry_memory::{Piece, Pieces, Target, fork, total_bytes};
+use tensorferry_memory::{Piece, Pieces, Target, total_bytes};
 use tensorferry_protocol::{ChannelId, Error, ErrorKind, Result, Transport, codec, limits::KIB};
 use tokio::{net::TcpStream, sync::Semaphore};
 
@@ -21,6 +21,7 @@ use crate::{
     channel::wrong_offer,
     handshake::{self, Purpose, unreachable},
     message::{Address, Deadline},
+    tcp,
     zmtp::{Framed, SocketType},
 };
 
@@ -106,8 +107,7 @@ impl Streams {
     async fn dial(&self) -> Result<Stream> {
         handshake::promptly(async {
             let socket = TcpStream::connect(&self.address).await.map_err(unreachable)?;
-            socket.set_nodelay(true).map_err(unreachable)?;
-            fork::close_in_children(socket.as_fd());
+            tcp::prepare(socket.as_fd()).map_err(unreachable)?;
             let mut stream =
                 Framed::greet(socket, SocketType::Dealer).await.map_err(unreachable)?;
             handshake::introduce(&mut stream, &self.token, Purpose::Stream(self.unit.clone()))
@@ -135,7 +135,7 @@ impl Zmq {
     async fn transfer<D: Direction>(&self, grant: Grant, buffers: Vec<D>) -> Result<()> {
         let bytes = total_bytes(&buffers);
         grant.check(bytes)?;
-        let count = (bytes / BYTES_PER_STREAM).clamp(1, MOST_STREAMS.min(self.workers.threads()));
+        let count = (bytes / BYTES_PER_STREAM).clamp(1, MOST_STREAMS);
         let share_bytes = bytes.div_ceil(count).max(1);
         let mut left = Pieces::new(buffers);
         let shares = (0..bytes).step_by(share_bytes).map(|offset| {

@@ -21,10 +21,15 @@ from .link import SETTINGS_PARTITION, Face
 def meta_of(found: tensorferry.Rows, partition: str, ready: Any = True) -> BatchMeta:
     """`ready` is one flag, or one for each row."""
     count = len(found.ids)
-    meta = BatchMeta(found.ids, [partition] * count, custom_meta=found.tags)
-    meta.production_status[:] = np.asarray(ready)
-    if count:
-        meta.field_schema = {name: columns.schema_of(runs) for name, runs in found.fields.items()}
+    # Filled in afterwards, since the constructor would check and copy what is fresh and sound.
+    meta = BatchMeta.__new__(BatchMeta)
+    meta.global_indexes, meta.partition_ids, meta.extra_info = found.ids, [partition] * count, {}
+    meta.custom_meta = found.tags or [{} for _ in found.ids]
+    meta._custom_backend_meta = [{} for _ in found.ids]
+    meta.production_status = np.empty(count, np.int8)
+    meta.production_status[:] = ready
+    fields = found.fields if count else {}
+    meta.field_schema = {name: columns.schema_of(runs) for name, runs in fields.items()}
     tags.remember(meta)
     return meta
 

@@ -1,0 +1,69 @@
+//! A checkpoint's manifest, or its catalog behind a checksum that holds, all the way into a controller.
+#![no_main]
+
+use std::{fs, path::Path, sync::LazyLock};
+
+use tempfile::TempDir;
+use tensorferry_checkpoint::{Opened, cut_into_parcels};
+use tensorferry_fuzz::{Controller, SESSION};
+use tensorferry_protocol::{
+    ParcelId, UnitId,
+    checkpoint::{BeginSave, Load, StagePart},
+    codec,
+    controller::ClearPartition,
+    layout::{Extent, Parcel},
+    queue::{Demand, Take},
+    session::Stamped,
+};
+
+const MANIFEST: &str = "tensorferry-checkpoint.json";
+const GENERATION: &str = "0000000000000001";
+/// As in the committed sample, whose catalog is the search's start.
+const DATA_BYTES: usize = 88;
+
+static FOLDER: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().unwrap());
+
+fn write_around(folder: &Path, catalog: &[u8]) {
+    let generation = folder.join(format!("generation-{GENERATION}"));
+    fs::create_dir_all(&generation).unwrap();
+    fs::write(generation.join("data-0.bin"), [0; DATA_BYTES]).unwrap();
+    fs::write(generation.join("catalog.bin"), catalog).unwrap();
+    let (bytes, crc32) = (catalog.len(), crc32fast::hash(catalog));
+    let body = format!(
+        "{{'summary':{{'partitions':0,'rows':0,'bytes':0,'metadata':''}},\
+         'generation':'{GENERATION}','catalog':{{'bytes':{bytes},'crc32':{crc32}}},\
+         'data':[{{'bytes':{DATA_BYTES},'crc32':0}}]}}"
+    );
+    let body = body.replace('\'', "\"");
+    let crc32 = crc32fast::hash(body.as_bytes());
+    let manifest = format!(r#"{{"format":1,"checkpoint":{body},"crc32":{crc32}}}"#);
+    fs::write(folder.join(MANIFEST), manifest).unwrap();
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    match bytes {
+        [b'{', ..] => fs::write(FOLDER.path().join(MANIFEST), bytes).unwrap(),
+        _ => write_around(FOLDER.path(), bytes),
+    }
+    let Ok((opened, mut contents)) = Opened::open(FOLDER.path()) else { return };
+    for (sequence, range) in (1000..).zip(cut_into_parcels(&mut contents, opened.stream_bytes(), 16)) {
+        let bytes = opened.locate(range).iter().map(|part| part.bytes).sum();
+        let extents = [Extent { bytes, copies: [UnitId(0)].into_iter().collect() }].into();
+        contents.parcels.push(Parcel { id: ParcelId { session: SESSION, sequence }, extents });
+    }
+    let (mut controller, bytes) = (Controller::start(), codec::encode(&contents));
+    let (load, change) = (controller.stamp(), Load { contents_bytes: bytes.len() as u64 });
+    controller.send(StagePart { load, offset: 0, bytes });
+    controller.send(Stamped { stamp: load, change });
+    controller.send(Stamped { stamp: controller.stamp(), change: BeginSave });
+    for partition in contents.partitions {
+        for (task, _) in partition.tasks {
+            let demand = Demand { partition: partition.name.clone(), task, ..Demand::default() };
+            let change = Take { demand, count: 1, ..Take::default() };
+            controller.send(Stamped { stamp: controller.stamp(), change });
+        }
+        let change = ClearPartition { partition: partition.name };
+        controller.send(Stamped { stamp: controller.stamp(), change });
+    }
+    controller.finish();
+});

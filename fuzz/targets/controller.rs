@@ -1,0 +1,70 @@
+//! A catalog with one session and one unit, which must outlive whatever it is sent.
+
+use std::time::{Duration, Instant};
+
+use tensorferry_catalog::{Answers, Caller, Catalog, Image, Settings};
+use tensorferry_protocol::{
+    HostId, Incarnation, Request, Result, SessionId,
+    cluster::{Epoch, RegisterUnit, UnitIdentity},
+    codec,
+    session::{OpenSession, Stamp},
+};
+
+pub const SESSION: SessionId = SessionId(0);
+
+pub struct Controller {
+    catalog: Catalog,
+    now: Instant,
+    ticket: u64,
+}
+
+impl Controller {
+    pub fn start() -> Self {
+        let epoch = Epoch { catalog: Incarnation(0), number: 0 };
+        let mut catalog = Catalog::new(Settings::default(), epoch);
+        catalog.keep_records();
+        let mut controller = Self { catalog, now: Instant::now(), ticket: 0 };
+        controller.send(OpenSession { session: SESSION, client: "fuzz".into() });
+        let identity = UnitIdentity {
+            name: "unit".into(),
+            incarnation: Incarnation(0),
+            node: "node".into(),
+            host: HostId(0),
+            address: None,
+            capacity_bytes: 1 << 20,
+            writer_link: Default::default(),
+            reader_link: Default::default(),
+        };
+        controller.send(RegisterUnit { identity, free_bytes: 1 << 20, followed: None });
+        controller
+    }
+
+    /// The stamp for the next change.
+    pub fn stamp(&self) -> Stamp {
+        Stamp { session: SESSION, sequence: self.ticket + 1, settled_below: 0 }
+    }
+
+    pub fn send<R: Request>(&mut self, request: R) -> Option<Result<R::Reply>>
+    where
+        Catalog: Answers<R>,
+    {
+        self.ticket += 1;
+        let deadline = self.now + Duration::from_secs(5);
+        self.catalog.answer(request, Caller { ticket: self.ticket, peer: 1, deadline }, self.now)
+    }
+
+    pub fn pass_a_second(&mut self) {
+        self.now += Duration::from_secs(1);
+        self.catalog.tick(self.now);
+    }
+
+    /// Checks that a restart would give the same catalog.
+    pub fn finish(mut self) {
+        let records = self.catalog.drain_records();
+        let records = records.iter().map(|record| codec::decode(record).unwrap());
+        let [replayed, held] = [Image::default().advance(records), self.catalog.image()];
+        // Encoded, since a tag may be a NaN.
+        assert!(codec::encode(&replayed) == codec::encode(&held));
+        self.catalog.take_over(false, self.now);
+    }
+}

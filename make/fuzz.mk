@@ -1,0 +1,21 @@
+.PHONY: fuzz lint-fuzz
+
+FUZZ_SECONDS ?= 60
+FUZZ_TARGETS ?= framing messages journal checkpoint
+FUZZ_TOOLS := $(abspath $(or $(CARGO_TARGET_DIR),target))/tools
+
+$(FUZZ_TOOLS)/bin/cargo-fuzz:
+	$(CARGO) install --locked --debug --root $(FUZZ_TOOLS) cargo-fuzz
+
+# The readers have no unsafe code, and with no sanitizer a stable toolchain will do.
+fuzz: $(FUZZ_TOOLS)/bin/cargo-fuzz ## Fuzz the framing, the codec and the file readers (FUZZ_SECONDS=60 each)
+	mkdir -p fuzz/corpus/journal fuzz/corpus/checkpoint
+	cp crates/journal/samples/journal-1/* fuzz/corpus/journal
+	cp tests/samples/checkpoint-1/*.json tests/samples/checkpoint-1/*/catalog.bin fuzz/corpus/checkpoint
+	for target in $(FUZZ_TARGETS); do \
+	  $< fuzz run --sanitizer none --codegen-units 16 $$target -- \
+	    -max_total_time=$(FUZZ_SECONDS) -timeout=20 -verbosity=0 -print_final_stats=1 || exit; \
+	done
+
+lint-fuzz:
+	cd fuzz && $(CARGO) fmt --check && $(CARGO) clippy --locked -- -D warnings
