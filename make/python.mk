@@ -8,7 +8,7 @@ WHEEL_PROFILE := $(if $(filter debug,$(PROFILE)),--profile dev)
 # With it, every process that imports torch would compile torch's source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test-python lint-python python-extension wheel wheel-rdma
+.PHONY: test-python lint-python python-extension bench-python wheel wheel-rdma
 
 test: test-python
 lint: lint-python
@@ -26,6 +26,10 @@ python-extension: ## Build the extension in place, for PYTHONPATH=python (PROFIL
 
 test-python: $(VENV)/.ready python-extension ## Run the Python tests (K=pattern picks some)
 	PYTHONPATH=python $(VENV)/bin/python -m pytest $(if $(K),-k '$(K)')
+
+bench-python: $(VENV)/.ready ## Compare TensorDict puts and gets with the Rust client's
+	$(MAKE) python-extension PROFILE=release
+	BENCH_PYTHON=$(VENV)/bin/python PYTHONPATH=python $(CARGO) bench --locked --bench transfers -- python
 
 lint-python: $(VENV)/.ready
 	$(VENV)/bin/ruff format --check

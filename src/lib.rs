@@ -39,6 +39,10 @@ mod queue;
 mod registered;
 mod resize;
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/rust.md")]
+struct Manual;
+
 pub use bytes::Bytes;
 pub use client::Client;
 pub use listing::{ListOptions, ListedRow};

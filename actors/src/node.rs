@@ -194,7 +194,13 @@ fn resolve(node: &deployment::Node, token: &Token, insecure: bool) -> Result<Soc
     // Where a name has both, IPv4 is what more peers can reach.
     let address = found.min_by_key(SocketAddr::is_ipv6);
     let address = address.ok_or_else(|| ErrorKind::Io.error(format!("{listen} has no address")))?;
-    if !address.ip().to_canonical().is_loopback() && !token.is_set() && !insecure {
+    let is_local = address.ip().to_canonical().is_loopback();
+    // Debian gives a host's own name a loopback address, which is not what other hosts will dial.
+    if is_local && token.is_set() && *listen == node.address && !deployment::is_loopback(listen) {
+        let any = if address.is_ipv4() { [0u8; 4].into() } else { [0u16; 8].into() };
+        return Ok(SocketAddr::new(any, address.port()));
+    }
+    if !is_local && !token.is_set() && !insecure {
         return Err(ErrorKind::Unauthorized.error(format!(
             "{listen} is not a loopback address, so it needs a token: set TENSORFERRY_TOKEN or \
              token_file, or let anyone in with `insecure = true` (--insecure for `serve`)"

@@ -7,6 +7,7 @@ mod baselines;
 mod figures;
 mod footprint;
 mod node;
+mod python;
 
 use std::time::Duration;
 
@@ -73,6 +74,7 @@ fn main() -> Result<()> {
         ("large", large),
         ("small", small),
         ("idle", footprint::start_and_idle),
+        ("python", python::tensordicts),
     ])
 }
 

@@ -10,7 +10,7 @@ use tensorferry::{ClientOptions, Transport, blocking::Client};
 
 pub struct Node {
     pub child: Child,
-    address: String,
+    pub address: String,
     #[allow(dead_code, reason = "only one benchmark scrapes")]
     pub http: Option<String>,
 }

@@ -84,11 +84,11 @@ impl Node {
             .map_err(raise)
     }
 
-    fn close(&self, py: Python<'_>) {
+    fn close(&self, py: Python<'_>, drain: bool) {
         let running = self.running.lock().take();
         py.detach(|| match running {
             // What cannot be moved is reported as lost, by name, to whoever reads it.
-            Some(lent) if self.is_lent => _ = lent.node.leave(limits::CALL_TIME),
+            Some(lent) if self.is_lent && drain => _ = lent.node.leave(limits::CALL_TIME),
             other => drop(other),
         });
     }

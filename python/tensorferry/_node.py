@@ -44,7 +44,7 @@ class Node:
         listen: str | None = None,
         token: str | None = None,
     ) -> Node:
-        """Lends `memory` to the cluster at `address`. `close` moves its rows to units with room.
+        """Lends `memory` to the cluster at `address`. Its rows move away on `close`.
 
         It listens by default on a free port of the interface that leads to `address`.
         """
@@ -64,7 +64,7 @@ class Node:
         try:
             _native.await_units(controller, token, self._native.units).wait()
         except BaseException:
-            self.close()
+            self.close(drain=False)
             raise
         return self
 
@@ -78,9 +78,12 @@ class Node:
         """Where it serves `/metrics`, as `host:port`."""
         return self._native.http_address
 
-    def close(self) -> None:
-        """Stops the node and frees its memory. In a forked child it does nothing."""
-        self._native.close()
+    def close(self, *, drain: bool = True) -> None:
+        """Stops the node and frees its memory. In a forked child it does nothing.
+
+        With `drain`, a node that joined first moves its rows to units with room.
+        """
+        self._native.close(drain)
 
     def __enter__(self) -> Node:
         return self

@@ -41,29 +41,36 @@ class Host:
 
     node: Node | None = None
 
-    def start(self, plan: Plan, node: PlannedNode, controller: str) -> TensorferryError | None:
+    def __init__(self, plan: Plan, planned: PlannedNode, controller: str | None) -> None:
+        self.started: tuple[str, str | None] | TensorferryError
+        # A node that Ray has started again must keep trying while its controller is away.
+        waits = not (plan.restarts and ray.get_runtime_context().was_current_actor_reconstructed)
         try:
-            self.node = plan.start(node, controller)
+            self.node = plan.start(planned, controller, waits)
+            self.started = self.node.address, self.node.http_address
         except TensorferryError as error:
-            return type(error)(f"on the Ray node at {node.ip}: {error}", error.subjects)
-        return None
+            self.started = type(error)(f"on the Ray node at {planned.ip}: {error}", error.subjects)
+
+    def outcome(self) -> tuple[str, str | None] | TensorferryError:
+        return self.started
 
     def close(self) -> None:
         if self.node is not None:
-            self.node.close()
+            self.node.close(drain=False)
 
 
 class Head:
-    """The named actor. It hosts the controller's node, and owns the actors that host the rest."""
+    """The named actor, which owns the actors that host nodes.
+
+    It hosts the controller's node itself, unless that is to be restarted: its actors die with it.
+    """
 
     def __init__(self, plan: Plan, ends_with_job: bool) -> None:
-        self.node: Node | None = None
-        self.hosts = [placed(Host, node).remote() for node in plan.nodes[1:]]
+        self.own: Host | None = None
+        self.hosts: list[Any] = []
         self.started: Cluster | TensorferryError
         try:
             self.started = self._start(plan)
-        except TensorferryError as error:
-            self.started = error
         except RayError as error:
             self.started = UnavailableError(f"Ray could not run a node: {error}")
         if ends_with_job:
@@ -72,12 +79,24 @@ class Head:
             threading.Thread(target=_kill_after_job, args=watched, daemon=True).start()
 
     def _start(self, plan: Plan) -> Cluster | TensorferryError:
-        self.node = node = plan.start(plan.nodes[0], None)
-        others = zip(self.hosts, plan.nodes[1:], strict=True)
-        errors = ray.get([host.start.remote(plan, other, node.address) for host, other in others])
+        def host(node: PlannedNode, controller: str | None) -> Any:
+            actor = placed(Host, node, max_restarts=-1 if plan.restarts else 0)
+            self.hosts.append(actor.remote(plan, node, controller))
+            return self.hosts[-1].outcome.remote()
+
+        home: tuple[str, str | None] | TensorferryError
+        if plan.restarts:
+            home = ray.get(host(plan.nodes[0], None))
+        else:
+            self.own = Host(plan, plan.nodes[0], None)
+            home = self.own.outcome()
+        if isinstance(home, TensorferryError):
+            return home
+        address, http_address = home
+        others = ray.get([host(node, address) for node in plan.nodes[1:]])
         storage = dict.fromkeys(planned.ray_node for planned in plan.nodes if planned.stores)
-        cluster = Cluster(node.address, plan.token, tuple(storage), node.http_address)
-        return next(filter(None, errors), cluster)
+        errors = (other for other in others if isinstance(other, TensorferryError))
+        return next(errors, Cluster(address, plan.token, tuple(storage), http_address))
 
     def outcome(self) -> Cluster | TensorferryError:
         return self.started
@@ -87,8 +106,8 @@ class Head:
             with contextlib.suppress(RayActorError):
                 ray.get(closed)
         self.hosts = []
-        if self.node is not None:
-            self.node.close()
+        if self.own is not None:
+            self.own.close()
 
 
 def _kill_after_job(job: str, actor: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ipaddress
+import json
 import os
 import secrets
 import socket
@@ -36,11 +37,15 @@ class Plan:
     memory: int | str | None = None
     units: int = 1
     http_port: int | None = None
+    restarts: bool = False
+    """Whether a node that died has something to come back to."""
 
-    def start(self, node: PlannedNode, controller: str | None) -> Node:
+    def start(self, node: PlannedNode, controller: str | None, waits: bool) -> Node:
         if self.deployment is not None:
             started = Node(_native.Node.from_json(self.deployment, node.name, self.token))
-            return started._once_known_to(controller or started.address, self.token)
+            if waits:
+                started._once_known_to(controller or started.address, self.token)
+            return started
         memory, units, listen = self.memory, self.units, join_host_port(node.ip, 0)
         if controller is not None:
             return Node.join(
@@ -69,7 +74,9 @@ def from_file(path: str | os.PathLike[str]) -> Plan:
     for name, host, stores in entries:
         node = _find(alive, host, f"{os.fspath(path)}: node {name!r} is at {host}")
         nodes.append(PlannedNode(node["NodeID"], node["NodeManagerAddress"], stores, name))
-    return Plan(nodes, token or _new_token(), deployment)
+    cluster = json.loads(deployment)["cluster"]
+    restarts = "state_dir" in cluster or cluster["replicas"] > 1
+    return Plan(nodes, token or _new_token(), deployment, restarts=restarts)
 
 
 def _new_token() -> str:

@@ -42,7 +42,7 @@ class Batch(dict[str, Any]):
     """Columns by field name. Each is a tensor whose first axis is the rows, or a list.
 
     `rows` says which rows these are, so `len(batch.rows)` is their number. A batch of no rows is
-    false.
+    false, and one of no fields is not.
     """
 
     rows: Rows

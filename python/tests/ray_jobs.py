@@ -1,5 +1,8 @@
 """The Ray jobs of test_on_ray.py. Each runs as `python ray_jobs.py NAME` on the head node."""
 
+import contextlib
+import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -88,6 +91,26 @@ def a_deployment_file_places_the_nodes():
     assert (cluster.address, cluster.storage_nodes) == (f"{HEAD}:7400", (node_id(OTHER),))
     write()
     assert ray.get(on(OTHER, Worker).run.remote(read), timeout=60)
+
+
+def a_killed_controller_is_started_again():
+    example = (Path(__file__).parents[2] / "deploy/two-nodes.toml").read_text()
+    file = Path("journalled.toml")
+    file.write_text(
+        example.replace("[cluster]", "[cluster]\nstate_dir = 'kept'").replace(":740", ":750")
+    )
+    tensorferry.ray.start(file)
+    write()
+    # This process namespace has only this test's Ray.
+    (controller,) = filter(holds_journal, Path("/proc").glob("[0-9]*"))
+    os.kill(int(controller.name), signal.SIGKILL)
+    with tensorferry.connect(timeout=60) as client:
+        assert np.array_equal(client.get(list("abcdefghijklmnop"))["x"], data())
+
+
+def holds_journal(process):
+    with contextlib.suppress(OSError):
+        return any(os.readlink(fd).endswith("kept/journal.lock") for fd in process.glob("fd/*"))
 
 
 def a_detached_cluster_is_started():

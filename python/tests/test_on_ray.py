@@ -54,7 +54,13 @@ def run_job():
     # Ray's socket paths must be short, which pytest's folders are not.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         jobs = str(Path(__file__).with_name("ray_jobs.py"))
-        settings = {"PATH": path, "PYTHON": sys.executable, "JOBS": jobs, "RAY_TMPDIR": folder}
+        settings = {
+            "PATH": path,
+            "PYTHON": sys.executable,
+            "JOBS": jobs,
+            "RAY_TMPDIR": folder,
+            "HOME": folder,
+        }
         shell = subprocess.Popen(
             [*UNSHARE, "bash", "-c", CLUSTER],
             stdin=subprocess.PIPE,
@@ -84,6 +90,10 @@ def test_racing_workers_make_one_cluster_which_ends_with_the_job(run_job):
 
 def test_a_deployment_file_places_the_nodes(run_job):
     run_job("a_deployment_file_places_the_nodes")
+
+
+def test_ray_starts_a_killed_controller_again_and_the_rows_are_there(run_job):
+    run_job("a_killed_controller_is_started_again")
 
 
 def test_a_detached_cluster_serves_the_next_job(run_job):

@@ -1,3 +1,4 @@
+import http.client
 import pickle
 import socket
 
@@ -136,3 +137,23 @@ def test_the_environment_names_the_cluster(client, monkeypatch):
     monkeypatch.setenv("TENSORFERRY_ADDRESS", client.address)
     with tensorferry.connect() as second:
         assert (second.get_row("k"), second.node) == ({"x": 1}, None)
+
+
+def test_status_and_the_http_address_show_a_local_cluster():
+    with tensorferry.start(memory="8MiB", http="127.0.0.1:0") as client:
+        client.put_row("a", {"x": b"123"})
+        status = client.status()
+        assert status["healthy"] and status["partitions"][0]["bytes"] == 3
+        connection = http.client.HTTPConnection(client.node.http_address, timeout=30)
+        connection.request("GET", "/metrics")
+        assert b"\ntensorferry_rows 1\n" in connection.getresponse().read()
+
+
+def test_a_node_that_joined_hands_its_rows_over_when_it_closes():
+    with tensorferry.start(memory="8MiB") as client:
+        with tensorferry.Node.join(client.address, memory="8MiB"):
+            with tensorferry.connect(client.address) as writer:
+                writer.put({"x": [bytes([row]) * (1 << 20) for row in range(4)]}, keys=[*"abcd"])
+            units = [actor["memory"] for actor in client.status()["actors"] if actor["memory"]]
+            assert [unit["used_bytes"] for unit in units] == [2 << 20] * 2
+        assert client.get([*"abcd"])["x"] == [bytes([row]) * (1 << 20) for row in range(4)]

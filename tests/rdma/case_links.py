@@ -120,7 +120,7 @@ class Links(Case):
         def usage():
             found = []
             for name, node in cluster.nodes.items():
-                look = f"wc -l < /proc/{node.pid}/maps; awk '/VmPin/ {{print $2}}' /proc/{node.pid}/status"
+                look = f"cd /proc/{node.pid}; wc -l < maps; awk '/VmPin/ {{print $2}}' status"
                 mappings, pinned = map(int, cluster.hosts[name].run(look).split())
                 found.append((mappings, pinned, cluster.hosts[name].run("rdma resource")))
             return found

@@ -66,14 +66,7 @@ impl Findings {
                     )
                     .metric(format!("{name}_p50_seconds"), figures.seconds(50.0), Better::Lower)
                     .metric(format!("{name}_p99_seconds"), figures.seconds(99.0), Better::Lower);
-                let new: Vec<_> = figures
-                    .timings
-                    .links
-                    .iter()
-                    .filter(|link| !links.contains(link))
-                    .cloned()
-                    .collect();
-                links.extend(new);
+                links.extend(figures.timings.links.iter().cloned());
             }
         }
         let skipped = self

@@ -72,7 +72,7 @@ fn top_shows_rates_sorts_survives_its_cluster_and_restores_the_terminal() {
         tmux.wait("the table changes", |at| at.lines().skip(5).any(|line| line.contains(text)));
     }
     tmux.run(&["resize-window", "-x", "8", "-y", "2"]);
-    tmux.wait_for("cluster");
+    tmux.wait("it fits a tiny window", |at| at.lines().count() == 2 && at.contains("put "));
     tmux.run(&["resize-window", "-x", "100", "-y", "24"]);
     cluster.nodes[0].kill();
     tmux.wait_for("the controller does not answer");

@@ -17,7 +17,7 @@ METHODS = """
     put_from upsert_from batch_put_from batch_upsert_from batch_put_from_multi_buffers get_into
     batch_get_into batch_get_into_multi_buffers batch_is_exist remove batch_remove remove_by_regex
     remove_all close
-""".split()  # noqa: SIM905
+""".split()
 
 
 def show(result):

@@ -90,7 +90,7 @@ async def kv_batch_get(
             layout=settings.layout,
             ragged_axes=settings.ragged_axes,
         )
-        if batch:
+        if batch.keys():
             return columns.to_tensordict(batch)
         if not (await face.store.describe(keys, partition=partition_id)).fields:
             raise ValueError("the fields are not ready: these keys have none in common")

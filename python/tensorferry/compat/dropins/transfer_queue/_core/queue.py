@@ -96,7 +96,7 @@ async def _everything(face: Face, partition: str, fields: list[str]) -> BatchMet
         ids=progress.ids, fields=fields, partition=partition, skip_absent_fields=True
     )
     meta = rows.meta_of(found, partition, produced[:, known].all(axis=1) & known.any())
-    for name, is_known in zip(fields, known.tolist(), strict=True):
+    for name, is_known in zip(fields, np.ravel(known), strict=True):
         if is_known:
             meta.field_schema.setdefault(name, field())
     return meta

@@ -87,8 +87,9 @@ def _sample(face: Face, sampler: BaseSampler, ready: list[int], asked: Question)
 
 
 def _restored(state: bytes, configured: bytes, origin: int) -> BaseSampler:
-    stored: BaseSampler
-    stored_origin, stored = pickle.loads(state) if state else (origin, pickle.loads(configured))
+    saved: tuple[int, BaseSampler]
+    saved = pickle.loads(state) if state else (origin, pickle.loads(configured))
+    stored_origin, stored = saved
     if stored_origin == origin:
         return stored
     # The state is from an earlier run's checkpoint, and this run's parameters must hold.
