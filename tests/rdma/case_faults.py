@@ -30,7 +30,7 @@ class Faults(Case):
         if self.pair.emulated:
             until(lambda: packets(self.b, device)[0] > before + 100, "payload to flow")
         else:
-            until(lambda: cluster.actors()["store"]["memory"]["pinned_bytes"], "a transfer")
+            until(lambda: cluster.actors()["store-0"]["memory"]["pinned_bytes"], "a transfer")
         return bench
 
     def assert_moves_over(self, transport, cluster, flags=""):
@@ -60,10 +60,12 @@ class Faults(Case):
         bench = self.in_mid_transfer(cluster)
         cluster.nodes["a"].kill()
         self.assertEqual(bench.wait(100).status, 2, bench)
-        until(lambda: cluster.actors()["store"]["memory"]["pinned_bytes"] == 0, "its hold to end")
+        until(lambda: cluster.actors()["store-0"]["memory"]["pinned_bytes"] == 0, "its hold to end")
         if self.pair.emulated:
             self.assertNotIn("type RC", self.b.run("rdma resource show qp"))
-            until(lambda: cluster.actors()["store"]["memory"]["used_bytes"] == 0, "its bytes to go")
+            until(
+                lambda: cluster.actors()["store-0"]["memory"]["used_bytes"] == 0, "its bytes to go"
+            )
         self.assert_moves_over("rdma", cluster.start("a"))
 
     def test_a_cut_wire_fails_the_call_and_the_link_is_rebuilt_once_it_is_back(self):
@@ -76,7 +78,7 @@ class Faults(Case):
         self.b.run("ip link set eth1 down")
         self.assertEqual(bench.wait(100).status, 2, bench)
         self.assert_refused(cluster, 'at the unit: the state of rxe1 port 1 is "down"')
-        self.assertEqual(cluster.actors()["store"]["memory"]["pinned_bytes"], 0)
+        self.assertEqual(cluster.actors()["store-0"]["memory"]["pinned_bytes"], 0)
         self.b.run("ip link set eth1 up")
         devices = f"{programs()['tensorferry']} devices --device rxe1 --gid-index 1 && sleep 1"
         until(lambda: self.b.start(devices).wait().status == 0, "the port to come back")

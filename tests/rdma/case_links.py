@@ -40,7 +40,7 @@ class Links(Case):
             )
             grown = [now - then for now, then in zip(counts(), before, strict=True)]
             self.assertEqual(
-                transports(result), {(writer, "store"): ways[0], (reader, "store"): ways[1]}
+                transports(result), {(writer, "store-0"): ways[0], (reader, "store-0"): ways[1]}
             )
             # The unit receives what the writer sends, and sends what the reader receives.
             for way, tcp_bytes, device_packets in zip(ways, grown[:2], grown[2:], strict=True):
@@ -80,7 +80,9 @@ class Links(Case):
             len(transports(cluster.json("bench --rows 128 --cols 8192 --repeats 1"))), 4
         )
         for used in cluster.actors()["writer"]["links"]:
-            self.assertIn(f" to {used['to'].removeprefix('on-')} port ", used["reason"])
+            self.assertIn(
+                f" to {used['to'].removeprefix('on-').removesuffix('-0')} port ", used["reason"]
+            )
         # The clients were told no device, and each of theirs reaches only one of the units.
         for device, then in before.items():
             for now, earlier in zip(packets(self.a, device), then, strict=True):

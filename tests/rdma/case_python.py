@@ -37,7 +37,7 @@ class Python(Case):
         cluster = self.cluster(actor("store", "storage", "b", 'memory = "32MiB"')).start("a", "b")
         with self.a.start(f"{cluster.environment} {python} tests/rdma/forking_client.py") as client:
             client.wait_to_say("done")
-            unit = cluster.actors()["store"]
+            unit = cluster.actors()["store-0"]
             for tcp_bytes in cluster.tcp_bytes("b"):
                 self.assertLess(tcp_bytes, unit["memory"]["used_bytes"] / 20)
             self.assertGreater(unit["memory"]["used_bytes"], 4 << 20)

@@ -138,6 +138,8 @@ class Guest(Host):
 
     def _launch(self, script: str, folder: Path) -> None:
         assert self.qemu.stdin is not None
+        if self.qemu.poll() is not None:
+            raise AssertionError(f"the guest has stopped:\n{text_of(self.console)[-5000:]}")
         (folder / "script").write_text(script)
         self.qemu.stdin.write(f"{folder.name}\n".encode())
 

@@ -62,6 +62,7 @@ fn rows_outlive_two_nodes_that_are_killed_one_after_the_other() {
         let error = hasty.put("p", batch(&["alone"], sample(64, 0))).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unavailable, "{error}");
         assert_eq!(client.redundancy().unwrap().short_bytes, 16 * PAIR_BYTES);
+        assert!(cluster.status()["findings"].to_string().contains("MiB of rows lack a copy"));
 
         cluster.nodes[1] = cluster.start_node("a");
         (32..34).for_each(|row| put(&client, row));

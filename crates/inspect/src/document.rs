@@ -33,6 +33,7 @@ pub(crate) fn with_partitions<'a>(
         "actors": Value::from_iter(status.actors.iter().map(actor)),
         "clients": Value::from_iter(status.clients.iter().map(actor)),
         "memory": status.memory(),
+        "redundancy": status.progress.redundancy,
         "partitions": Value::from_iter(partitions.map(partition)),
         "waiting_puts": Value::from_iter(waiting_puts),
     })

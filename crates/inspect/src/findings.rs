@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use tensorferry_protocol::progress::{PartitionProgress, Waiter};
+use tensorferry_protocol::{
+    cluster::UnitState,
+    progress::{PartitionProgress, Waiter},
+};
 use tensorferry_workload::units;
 
 use crate::{Status, status::span};
@@ -55,6 +58,19 @@ pub fn findings(status: &Status) -> Vec<Finding> {
             let (to, reason) = (&link.to, &link.reason);
             add(Severity::Warning, format!("the link from {name:?} to {to:?} failed: {reason}"));
         }
+    }
+    let redundancy = status.progress.redundancy;
+    for (bytes, what) in [
+        (redundancy.lost_bytes, "went with their units; a get names those rows"),
+        (redundancy.short_bytes, "lack a copy on a unit that is up"),
+    ] {
+        if bytes > 0 {
+            add(Severity::Warning, format!("{} of rows {what}", units::bytes(bytes as f64)));
+        }
+    }
+    for unit in status.view.units.iter().filter(|unit| unit.state == UnitState::Draining) {
+        let name = &unit.identity.name;
+        add(Severity::Warning, format!("unit {name:?} was told to drain, and takes no data"));
     }
     if let Some(text) = full_store(status) {
         add(Severity::Stalled, text);

@@ -167,7 +167,8 @@ impl Families {
             let count = view.units.iter().filter(|unit| unit.state == state).count() as u64;
             self.gauge("units", "Units that the controller knows.", &[("state", name)], count);
         }
-        let Progress { partitions, waiting_puts, client_totals: clients, .. } = progress;
+        let Progress { partitions, waiting_puts, client_totals: clients, redundancy, .. } =
+            progress;
         clients.actors.iter().for_each(|total| self.actor(total));
         for (transport, &count) in &clients.links {
             let help = "Links from users' processes to units, as they were last used.";
@@ -180,6 +181,8 @@ impl Families {
         self.gauge("partitions", "Those that exist or are awaited.", &[], partitions.len() as u64);
         self.gauge("rows", "Rows in all partitions.", &[], rows);
         self.gauge("stored_bytes", "Bytes in one copy of every cell.", &[], bytes);
+        self.gauge("short_bytes", "Bytes that lack a copy.", &[], redundancy.short_bytes);
+        self.gauge("lost_bytes", "Bytes that have no copy left.", &[], redundancy.lost_bytes);
         self.gauge("waiting_puts", "Puts that wait for room.", &[], waiting_puts.len() as u64);
         let longest = waiting_puts.first().map(|put| put.waited).unwrap_or_default();
         self.seconds("put_wait_seconds", "The longest wait for room under way.", &[], longest);

@@ -76,11 +76,6 @@ impl Arena {
         span.start <= span.end && span.end <= self.bytes()
     }
 
-    /// Whether [`Self::warm`] would have nothing to do.
-    pub fn is_warm(&self, span: &Range<u64>) -> bool {
-        self.huge_pages(span).all(|page| self.warm[page].load(Relaxed))
-    }
-
     /// Faults a span in, which costs several times as much when left to the copy.
     pub fn warm(&self, span: &Range<u64>) {
         for page in self.huge_pages(span).filter(|&page| !self.warm[page].load(Relaxed)) {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     RowId,
+    copies::Redundancy,
     listing::PartitionSummary,
     request,
     snapshot::{ClientSnapshot, ClientTotals},
@@ -49,6 +50,7 @@ pub struct Progress {
     pub waiting_puts: Vec<WaitingPut>,
     pub clients: Vec<ClientSnapshot>,
     pub client_totals: ClientTotals,
+    pub redundancy: Redundancy,
 }
 
 /// A put that waits for room.

@@ -301,9 +301,13 @@ impl Answers<ReportCopy> for Catalog {
     }
 }
 
-impl Answers<ViewRedundancy> for Catalog {
-    fn answer(&mut self, _: ViewRedundancy, _: Caller, _: Instant) -> Option<Result<Redundancy>> {
+impl Catalog {
+    pub(super) fn redundancy(&self) -> Redundancy {
         let units = &self.state.units;
+        // Every scrape asks, and the rest takes a pass over all extents.
+        if !units.any_lost() && self.links.by_unit.values().all(|link| link.is_up()) {
+            return Redundancy::default();
+        }
         let is_up = |unit: &&UnitId| self.links.by_unit.get(unit).is_some_and(|at| at.is_up());
         let is_short = |copies: &[UnitId]| {
             let nodes = copies.iter().filter(is_up).map(|&unit| units.node_of_member(unit));
@@ -317,6 +321,12 @@ impl Answers<ViewRedundancy> for Catalog {
                 false => redundancy.lost_bytes += bytes,
             }
         }
-        Some(Ok(redundancy))
+        redundancy
+    }
+}
+
+impl Answers<ViewRedundancy> for Catalog {
+    fn answer(&mut self, _: ViewRedundancy, _: Caller, _: Instant) -> Option<Result<Redundancy>> {
+        Some(Ok(self.redundancy()))
     }
 }

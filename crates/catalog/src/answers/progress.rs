@@ -254,6 +254,7 @@ impl Answers<ViewProgress> for Catalog {
             partitions: self.progress(now),
             waiting_puts: self.waiting_puts(now),
             clients: if each_client { self.clients(now) } else { Vec::new() },
+            redundancy: self.redundancy(),
             client_totals: self.reports.totals(),
         }))
     }

@@ -172,7 +172,7 @@ def queue_sequence(trace, rng, partition, ranks=None):
             call("put", batch(rng, meta.size, fields), meta, shown=lambda m: rows.meta(m)[:4])
         elif action < 0.8:
             config = ranks and {"dp_rank": rng.randrange(ranks), "batch_index": rng.randint(0, 3)}
-            config = config and {**config, "task_name": task, "partition_id": partition}
+            config = {**(config or {}), "task_name": task, "partition_id": partition}
             # A replayed batch must have the fields that it was chosen for.
             fields = [names[task == "score"]] if ranks else fields
             arguments = (fields, count, partition, "fetch", task, config)
@@ -261,17 +261,18 @@ def streaming(trace, config):
 
 
 class Alternating(tq.BaseSampler):
-    """Keeps its own state, and consumes only half of what it hands out."""
+    """Keeps its own state for each task, and consumes only half of what it hands out."""
 
     def __init__(self):
         super().__init__()
-        self.calls = 0
+        self.calls = {}
 
     def sample(self, ready_indexes, batch_size, *args, partition, **kwargs):
-        self.calls += 1
+        asker = kwargs.get("partition_id"), kwargs.get("task_name")
+        calls = self.calls[asker] = self.calls.get(asker, 0) + 1
         tags = partition.get_custom_meta(ready_indexes)
         order = sorted(ready_indexes, key=lambda row: tags.get(row, {}).get("total_lengths", 0))
-        chosen = order[:: 1 if self.calls % 2 else -1][:batch_size]
+        chosen = order[:: 1 if calls % 2 else -1][:batch_size]
         return chosen, chosen[::2]
 
 

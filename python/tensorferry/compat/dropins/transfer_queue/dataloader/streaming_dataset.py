@@ -134,7 +134,9 @@ def chunk_batch_fn(td: TensorDict, batch_meta: BatchMeta, micro_batch_size: int 
     if not isinstance(micro_batch_size, int) or not 1 <= micro_batch_size <= rows:
         raise ValueError(f"micro_batch_size must be from 1 to {rows}, not {micro_batch_size}")
     parts = [slice(at, min(at + micro_batch_size, rows)) for at in range(0, rows, micro_batch_size)]
-    pieces = {name: _cut(column, parts) for name, column in td.items()}
+    # The original's micro-batches have their nested fields last.
+    fields = sorted(td.items(), key=lambda field: getattr(field[1], "is_nested", False))
+    pieces = {name: _cut(column, parts) for name, column in fields}
     return [
         (
             TensorDict({name: cut[at] for name, cut in pieces.items()}, [part.stop - part.start]),
