@@ -63,9 +63,12 @@ class Faults(Case):
         until(lambda: cluster.actors()["store-0"]["memory"]["pinned_bytes"] == 0, "its hold to end")
         if self.pair.emulated:
             self.assertNotIn("type RC", self.b.run("rdma resource show qp"))
-            until(
-                lambda: cluster.actors()["store-0"]["memory"]["used_bytes"] == 0, "its bytes to go"
-            )
+
+        def holds_only_rows():
+            status = json.loads(cluster.command("status").wait().output)
+            return status["memory"]["used_bytes"] == sum(at["bytes"] for at in status["partitions"])
+
+        until(holds_only_rows, "the bytes that it had not committed to go")
         self.assert_moves_over("rdma", cluster.start("a"))
 
     def test_a_cut_wire_fails_the_call_and_the_link_is_rebuilt_once_it_is_back(self):

@@ -75,6 +75,7 @@ class Cluster:
     def tcp_bytes(self, name: str) -> tuple[int, int]:
         """What a node has received and sent on its open TCP connections, by the kernel's count."""
         sockets = self.hosts[name].run(f"ss -Htin 'sport = :{self.ports[name]}'")
+        assert not sockets or "rto:" in sockets, f"ss gives no counts: {sockets}"
         counts = (re.findall(rf"bytes_{way}:(\d+)", sockets) for way in ("received", "acked"))
         received, sent = (sum(map(int, found)) for found in counts)
         return received, sent

@@ -59,7 +59,8 @@ def main():
             traceback.print_exc()
             os._exit(1)
         os._exit(0)
-    assert os.waitpid(pid, 0)[1] == 0, "the child failed"
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    assert status == 0, f"the child ended with {status}"
 
     assert np.array_equal(result, expected) and buffer.all()
     # Had the fork made these pages copy-on-write, the device would go on using the old ones.

@@ -13,6 +13,7 @@ import re
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -30,7 +31,7 @@ TOOLS = {
     "rdma": "iproute2",
     "apt-get": "apt",
 }
-MODULES = "virtio_pci virtio_net 9pnet_virtio 9p crc32_generic rdma_rxe ib_uverbs"
+MODULES = "virtio_pci virtio_net 9pnet_virtio 9p crc32_generic rdma_rxe ib_uverbs tcp_diag"
 
 
 class CannotBoot(Exception):
@@ -106,7 +107,7 @@ class Guest(Host):
         command += ["-nodefaults", "-display", "none", "-no-reboot", "-serial", "stdio"]
         command += [
             "-append",
-            f"console=ttyS0 quiet panic=-1 mitigations=off guest={number} checkout={ROOT}",
+            f"console=ttyS0 quiet panic=-1 oops=panic mitigations=off guest={number} checkout={ROOT}",
         ]
         command += ["-virtfs", f"{share},mount_tag=host,path=/,readonly=on"]
         command += ["-virtfs", f"{share},mount_tag=jobs,path={self.folder}"]
@@ -132,14 +133,19 @@ class Guest(Host):
 
         until(ready, "a guest to boot")
 
+    def has_crashed(self) -> bool:
+        return self.qemu.poll() is not None
+
     def stop(self) -> None:
+        if self.has_crashed():
+            said = text_of(self.console)[-6000:]
+            print(f"the kernel of {self.address} said:\n{said}", file=sys.stderr)
         self.qemu.kill()
         self.qemu.communicate()
 
     def _launch(self, script: str, folder: Path) -> None:
         assert self.qemu.stdin is not None
-        if self.qemu.poll() is not None:
-            raise AssertionError(f"the guest has stopped:\n{text_of(self.console)[-5000:]}")
+        assert not self.has_crashed(), "the guest has stopped"
         (folder / "script").write_text(script)
         self.qemu.stdin.write(f"{folder.name}\n".encode())
 

@@ -48,12 +48,16 @@ class Job:
     @property
     def status(self) -> int | None:
         """The exit status, or None while the command runs."""
+        assert not self.host.has_crashed(), "the guest has stopped"
         text = text_of(self.folder / "status")
         return int(text) if text.endswith("\n") else None
 
     @property
     def pid(self) -> int:
-        until(lambda: "\n" in text_of(self.folder / "err"), f"`{self.command}` to start")
+        def has_started() -> bool:
+            return self.status is not None or "\n" in text_of(self.folder / "err")
+
+        until(has_started, f"`{self.command}` to start")
         return int(text_of(self.folder / "err").partition("\n")[0])
 
     def wait(self, seconds: float = PATIENCE_SECONDS) -> Job:
@@ -113,6 +117,9 @@ class Host:
     def run(self, command: str, seconds: float = PATIENCE_SECONDS) -> str:
         """Runs a command that must succeed, and gives its standard output."""
         return self.start(command).succeed(seconds)
+
+    def has_crashed(self) -> bool:
+        return False
 
     def devices(self) -> list[str]:
         """The RDMA devices that have an active port."""

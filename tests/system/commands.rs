@@ -163,3 +163,21 @@ fn the_two_node_example_runs_on_two_hosts() {
         complaint(&mut run(0, &["bench", "--rows", "1", "--cols", "1", "--transport", "shm"]), 2);
     assert!(said.contains("shm to unit") && said.contains("another host"), "{said}");
 }
+
+#[test]
+fn every_command_has_help_and_bash_can_complete_them() {
+    let text = |arguments: &[&str]| {
+        String::from_utf8(crate::harness::expect_exit(&mut tensorferry(arguments), 0).stdout)
+            .unwrap()
+    };
+    let (help, script) = (text(&["--help"]), text(&["completions", "bash"]));
+    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let names = listed.map_while(|line| line.split_whitespace().next());
+    for name in names.filter(|&name| name != "help") {
+        assert!(text(&[name, "--help"]).contains(&format!("Usage: tensorferry {name}")));
+    }
+    let complete = "COMP_WORDS=(tensorferry serve --sta) COMP_CWORD=2
+                    _tensorferry tensorferry --sta serve; echo $COMPREPLY";
+    let mut bash = crate::harness::command("bash");
+    assert_eq!(bash.arg("-c").arg(script + complete).output().unwrap().stdout, b"--state-dir\n");
+}

@@ -228,6 +228,7 @@ impl Attempts<'_> {
         }
         let names: Vec<_> = down.iter().map(|unit| unit.identity.name.clone()).collect();
         let need = match names.is_empty() {
+            true if replicas == 1 => "a unit, and none is left".into(),
             true => format!("units on {replicas} nodes, and {} have any", nodes.len()),
             false => format!("units that are down: {}", names.join(", ")),
         };

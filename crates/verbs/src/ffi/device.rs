@@ -33,10 +33,13 @@ pub fn kernel_copies_on_fork() -> bool {
 
 impl Device {
     pub fn open(name: &str) -> io::Result<Arc<Self>> {
-        // Does nothing where the kernel copies on fork. It fails only if another library in this
-        // process has registered memory without it, and then forking is unsafe whatever we do.
-        // SAFETY: takes no arguments.
-        unsafe { sys::ibv_fork_init() };
+        // Debian 12's library would hide registered pages from children even where it need not.
+        if !kernel_copies_on_fork() {
+            // It fails only if another library in this process has registered memory without it,
+            // and then forking is unsafe whatever we do.
+            // SAFETY: takes no arguments.
+            unsafe { sys::ibv_fork_init() };
+        }
         let context = open_context(name)?;
         // A child that kept the descriptor would keep a dead parent's pages pinned.
         // SAFETY: the context is open, and so is its descriptor.
