@@ -46,7 +46,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         _ => write_around(FOLDER.path(), bytes),
     }
     let Ok((opened, mut contents)) = Opened::open(FOLDER.path()) else { return };
-    for (sequence, range) in (1000..).zip(cut_into_parcels(&mut contents, opened.stream_bytes(), 16)) {
+    for (sequence, range) in
+        (1000..).zip(cut_into_parcels(&mut contents, opened.stream_bytes(), 16))
+    {
         let bytes = opened.locate(range).iter().map(|part| part.bytes).sum();
         let extents = [Extent { bytes, copies: [UnitId(0)].into_iter().collect() }].into();
         contents.parcels.push(Parcel { id: ParcelId { session: SESSION, sequence }, extents });

@@ -73,7 +73,7 @@ fn step<'a>(controller: &mut Controller, kind: u8, bytes: &'a [u8]) -> Result<&'
         23 => ask!(ReportCopy),
         24 => ask!(Drain),
         25 => ask!(Depart),
-        26 => decode!(RequestHeader, drop),
+        26 => decode!(RequestHeader, |_| ()),
         27 => decode!((Pin, Reserve), drop),
         28 => decode!((SaveFile, LoadExtent), drop),
         29 => decode!(Result<Located>, drop),

@@ -105,10 +105,8 @@ class Guest(Host):
         share = "local,security_model=none,multidevs=remap"
         command = [tool("qemu-system-x86_64"), *boot, "-accel", "tcg", "-cpu", "max", "-m", "1536"]
         command += ["-nodefaults", "-display", "none", "-no-reboot", "-serial", "stdio"]
-        command += [
-            "-append",
-            f"console=ttyS0 quiet panic=-1 oops=panic mitigations=off guest={number} checkout={ROOT}",
-        ]
+        settings = "console=ttyS0 quiet panic=-1 oops=panic mitigations=off"
+        command += ["-append", f"{settings} guest={number} checkout={ROOT}"]
         command += ["-virtfs", f"{share},mount_tag=host,path=/,readonly=on"]
         command += ["-virtfs", f"{share},mount_tag=jobs,path={self.folder}"]
         for index, wire in enumerate(wires):
