@@ -66,7 +66,9 @@ fn hear(players: &mut [Child], word: &str) -> Result<()> {
 
 pub fn measure() -> Result<()> {
     let cluster = Cluster::serve(&["--memory", "1GiB"]);
-    let (node, witness) = (cluster.nodes[0].child.id(), cluster.client(Transport::Auto));
+    let (node, witness) = (cluster.nodes[0].child.id(), cluster.client(Transport::Zmq));
+    // This starts the node's payload threads, which have descriptors of their own.
+    witness.put("warm", batch(&["a"], sample(ROW_BYTES[2], 0)))?;
     let descriptors = || fs::read_dir(format!("/proc/{node}/fd")).map(Iterator::count);
     let (bytes_before, descriptors_before) = (private_bytes(node)?, descriptors()?);
 

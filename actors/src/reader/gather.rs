@@ -9,7 +9,7 @@ use tensorferry_protocol::{
     cluster::{UnitState, UnitView},
     controller::{Locate, Located},
     layout::Parcel,
-    limits::UNIT_PATIENCE,
+    limits::{HANDSHAKE_TIME, UNIT_PATIENCE},
     unit::{ExtentRange, Fetch, Pin},
 };
 use tensorferry_transport::message::Deadline;
@@ -80,10 +80,14 @@ pub(super) struct Finder<'a> {
 impl Finder<'_> {
     /// Returns the error for the deadline, or fails with it if there is no other copy to wait for.
     fn note_failure(&mut self, unit: UnitId, error: Error) -> Result<Error> {
-        let first = self.failures.iter().find(|(failed, _)| *failed == unit);
-        let is_over = first.is_some_and(|(_, at)| at.elapsed() > UNIT_PATIENCE);
+        let view = self.view.unit(unit).expect("it was chosen from this view");
+        let mut earlier = self.failures.iter().filter(|at| at.0 == unit).map(|at| at.1.elapsed());
+        // A slow unit that the controller still hears from is only busy.
+        let is_busy = view.state != UnitState::Down
+            && earlier.clone().next_back().is_some_and(|took| took >= HANDSHAKE_TIME);
+        let is_over = !is_busy && earlier.next().is_some_and(|first| first > UNIT_PATIENCE);
         self.failures.push((unit, Instant::now()));
-        let name = &self.view.unit(unit).expect("it was chosen from this view").identity.name;
+        let name = &view.identity.name;
         let error = ErrorKind::Unavailable.error(format!("unit {name:?} is down: {error}"));
         let error = error.about(vec![name.clone()]);
         if is_over && self.view.cluster.replicas == 1 { Err(error) } else { Ok(error) }

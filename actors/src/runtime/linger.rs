@@ -27,6 +27,9 @@ const MOST_CREDIT: u32 = 4 * SLOW_YIELD_COST;
 /// How long a thread that cannot pay goes without lingering. It doubles each time in a row.
 const SHORTEST_REST: Duration = Duration::from_millis(4);
 const LONGEST_REST: Duration = Duration::from_secs(1);
+/// A yield this long has queued behind a crowd of threads, which no credit pays for.
+const CROWDED_YIELD: Duration = Duration::from_millis(100);
+const CROWDED_REST: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 struct Account {
@@ -55,7 +58,9 @@ impl Account {
     }
 
     fn note_yield(&mut self, start: Instant, end: Instant) {
-        if end - start > SLOW_YIELD {
+        if end - start > CROWDED_YIELD {
+            (self.credit, self.rests_until) = (0, Some(end + CROWDED_REST));
+        } else if end - start > SLOW_YIELD {
             if self.credit < SLOW_YIELD_COST {
                 self.rest = (self.rest * 2).clamp(SHORTEST_REST, LONGEST_REST);
                 self.rests_until = Some(end + self.rest);

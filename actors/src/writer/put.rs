@@ -7,7 +7,7 @@ use std::{
 };
 
 use tensorferry_protocol::{
-    Error, ErrorKind, ParcelId, Result, UnitId,
+    Error, ErrorKind, ParcelId, Placement, Result, UnitId,
     cluster::{AwaitRoom, UnitState, UnitView},
     controller::{Commit, Committed, Destination, Selection},
     layout::{Extent, Parcel},
@@ -46,9 +46,15 @@ impl Operation for Put {
         limits::check_name("the partition's name", &partition)?;
         batch.check()?;
         let mut sequence = agent.session.begin(deadline).await?;
+        let view = agent.session.view();
+        // Only hashing needs the keys, and copying thousands shows in a large put's time.
+        let rows = match (view.cluster.placement, batch.rows.count()) {
+            (Placement::Hash, _) => batch.rows.clone(),
+            (_, count) => std::mem::replace(&mut batch.rows, Destination::New(count as u32)),
+        };
         let commit = Commit {
             partition,
-            rows: batch.rows.clone(),
+            rows,
             if_absent: batch.if_absent,
             tags: std::mem::take(&mut batch.tags),
             parcel: None,
@@ -60,8 +66,9 @@ impl Operation for Put {
             deadline,
             batch,
             commit: Stamped { stamp: sequence.stamp(), change: commit },
-            view: agent.session.view(),
+            view,
             failures: Vec::new(),
+            slow_unit: None,
             blocked_since: None,
             place_in_line: None,
             retry: Retry::default(),
@@ -71,7 +78,8 @@ impl Operation for Put {
                 Ok(Committed { ids, skipped, stored }) => {
                     let is_described = stored.is_some();
                     let mut rows = Rows::described(stored.unwrap_or_default());
-                    if let Destination::Rows(Selection::Keys(keys)) = &mut attempts.batch.rows
+                    if let Destination::Rows(Selection::Keys(keys)) =
+                        &mut attempts.commit.change.rows
                         && is_described
                     {
                         rows.keys = keys.drain(..).map(Some).collect();
@@ -102,6 +110,8 @@ struct Attempts<'a> {
     view: Rc<View>,
     /// Each time that a unit could not be reached. One gets a second try, with a new connection.
     failures: Vec<(UnitId, Error)>,
+    /// The unit of the last failure, if that took long: it may only be busy.
+    slow_unit: Option<UnitId>,
     blocked_since: Option<Instant>,
     /// The first attempt that found the store full.
     place_in_line: Option<Sequence>,
@@ -130,11 +140,13 @@ impl Attempts<'_> {
 
         let is_used = |at, _| extents.iter().any(|extent| extent.copies.contains(&at));
         let watchdog = self.agent.watchdog(&self.view, is_used, self.failures.len());
+        let started = Instant::now();
         let sent = watchdog.guard(send(self.agent, id, &extents, units, self.deadline)).await;
         let mut written = sent.map_err(|(unit, error)| {
             if error.kind() == ErrorKind::Full {
                 Setback::NoRoom { bytes }
             } else {
+                self.slow_unit = (started.elapsed() >= limits::HANDSHAKE_TIME).then_some(unit);
                 Setback::Unit(unit, error)
             }
         })?;
@@ -179,8 +191,7 @@ impl Attempts<'_> {
     async fn recover(&mut self, setback: Setback, sequence: Sequence) -> Result<()> {
         let error = match setback {
             Setback::NoRoom { bytes } => match self.missing_units(bytes) {
-                // A cluster with replicas is meant to be mended while its calls wait.
-                Some(error) if self.view.cluster.replicas > 1 => {
+                Some(error) if self.waits_for_units() => {
                     self.failures.clear();
                     error
                 }
@@ -211,6 +222,13 @@ impl Attempts<'_> {
         self.agent.session.open(self.deadline).await?;
         self.view = self.agent.session.refresh_view(self.deadline).await?;
         Ok(())
+    }
+
+    /// A cluster with replicas is meant to be mended while its calls wait, and a slow unit that the
+    /// controller still hears from will come round.
+    fn waits_for_units(&self) -> bool {
+        let slow = self.slow_unit.and_then(|unit| self.view.unit(unit));
+        self.view.cluster.replicas > 1 || slow.is_some_and(|unit| unit.state == UnitState::Up)
     }
 
     /// An error, if the put could not fit even in an empty store without units that are down.

@@ -114,7 +114,9 @@ impl Catalog {
             .or_insert_with(|| UnitLink { term, ..UnitLink::default() });
         self.links.view_version += u64::from(link.peer.replace(peer).is_none());
         (link.heard, link.free_bytes, link.reported) = (Some(now), free_bytes, true);
-        if !std::mem::replace(&mut link.timer_is_set, true) {
+        // One in the controller's own process is silent only while the controller is starved too.
+        let is_remote = self.state.units.get(unit).is_some_and(|at| at.identity.address.is_some());
+        if is_remote && !std::mem::replace(&mut link.timer_is_set, true) {
             self.waiting.set(now + silence, Timer::Unit(unit));
         }
     }

@@ -60,6 +60,8 @@ impl State {
             Destination::Rows(Selection::Keys(keys)) => keys.into_iter(),
             _ => Vec::new().into_iter(),
         };
+        partition
+            .reserve_keys(ids.iter().take(keys.len()).filter(|&&id| id >= self.next_row).count());
         let mut tags = tags.into_iter();
         let mut skipped = skipped.iter().peekable();
         let mut cells = SmallVec::<[Cell; 16]>::new();

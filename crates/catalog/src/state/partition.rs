@@ -146,6 +146,10 @@ impl Partition {
         }
     }
 
+    pub(super) fn reserve_keys(&mut self, more: usize) {
+        self.keys.reserve(more, |entry| entry.0);
+    }
+
     pub(super) fn insert(&mut self, id: RowId, row: Row) {
         if let Some(key) = row.key.as_deref() {
             let hash = self.hasher.hash_one(key);

@@ -179,3 +179,12 @@ fn a_drain_whose_copies_keep_failing_stops_and_says_why() {
     assert!(drain(&mut rig, DrainStep::Watch).unwrap_err().to_string().ends_with("no route"));
     put_on(&mut rig, &["y"], &[0, 1]).unwrap();
 }
+
+#[test]
+fn a_unit_in_the_controllers_own_process_is_never_given_up_for_silence() {
+    let mut rig = three_nodes(1);
+    let unit = rig.register_on("home", "hosted", 1).unwrap();
+    put_on(&mut rig, &["x"], &[unit.0]).unwrap();
+    pass(&mut rig, 10 * UNIT_TIMEOUT, &[0, 1, 2]);
+    assert_eq!(copies(&mut rig, "x").unwrap(), [unit.0]);
+}

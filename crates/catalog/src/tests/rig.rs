@@ -105,7 +105,7 @@ impl Rig {
             incarnation: Incarnation(incarnation),
             node: node.into(),
             host: HostId(0),
-            address: None,
+            address: Some(node.into()).filter(|_| node != "home"),
             capacity_bytes: CAPACITY,
             writer_link: LinkSettings::default(),
             reader_link: LinkSettings::default(),
