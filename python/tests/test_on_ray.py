@@ -1,6 +1,7 @@
 """A real Ray cluster of two nodes with one CPU each, in two network namespaces."""
 
 import os
+import secrets
 import shutil
 import subprocess
 import sys
@@ -59,6 +60,7 @@ def run_job():
             "PYTHON": sys.executable,
             "JOBS": jobs,
             "RAY_TMPDIR": folder,
+            "RAY_AUTH_TOKEN": secrets.token_hex(),
             "HOME": folder,
         }
         shell = subprocess.Popen(
