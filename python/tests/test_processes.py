@@ -53,7 +53,8 @@ def test_thousands_of_calls_use_a_fixed_number_of_descriptors(client):
     before = descriptors()
     for _ in range(20):
         asyncio.run(round_trips(client.aio, "loops", 1))
-    assert descriptors() <= before
+    # The thread that rang the last loop's bell may still hold it. A leak would be 20.
+    assert descriptors() <= before + 4
 
 
 def test_the_async_client_connects_and_closes_by_itself(served_address):

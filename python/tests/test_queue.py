@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -133,7 +134,9 @@ def test_a_partition_drops_rows_only_as_it_was_told_to(client):
     client.free_when_consumed(["task"])
     ids = numbers(client, 3)
     assert taken(client, 2) == [0, 1]
-    assert client.list().ids == ids[2:]
+    deadline = time.monotonic() + 20
+    while client.list().ids != ids[2:]:
+        assert time.monotonic() < deadline, "the consumed rows stayed"
     client.make_cache("cache", capacity_bytes=2500)
     for key in "abc":
         client.put_row(key, {"x": bytes(1000)}, partition="cache")

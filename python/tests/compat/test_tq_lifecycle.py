@@ -161,5 +161,6 @@ def test_on_two_ray_nodes_workers_attach_and_parsers_run_beside_the_storage(run_
         by_hand = tq.TransferQueueClient("by hand", config.controller.zmq_info)
         print(*by_hand.kv_list()["p"])
         tq.close()
+        ray.shutdown()  # A driver that outlives its raylet exits with 1.
     """
     assert run_program(program, [ISOLATED], timeout=380).endswith("a b c d from-worker")
