@@ -23,6 +23,8 @@ pub(crate) fn spawn_system<F: Future<Output = ()>>(
     let run = move || {
         let system = actix::System::with_tokio_rt(|| runtime.take().expect("asked for once"));
         system.block_on(async { main().await });
+        drop(system);
+        tensorferry_transport::message::free_retired();
     };
     std::thread::Builder::new()
         .name(name.into())

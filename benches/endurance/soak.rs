@@ -21,7 +21,7 @@ const STEADY: [&str; 2] = ["shm-steady", "zmq-steady"];
 const DOOMED: [&str; 2] = ["shm-doomed", "zmq-doomed"];
 const PROCESSES: [&str; 4] = ["controller's node", "storage node", "shm client", "zmq client"];
 /// What is watched, and by how much it may differ besides a tenth: allocators keep a little.
-const FIGURES: [(&str, u64); 3] = [("memory", 2 << 20), ("descriptors", 2), ("mappings", 8)];
+const FIGURES: [(&str, u64); 3] = [("memory", 1 << 20), ("descriptors", 2), ("mappings", 8)];
 
 fn sample(process: &Process) -> Result<[u64; 3]> {
     let id = process.child.id();

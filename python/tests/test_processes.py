@@ -1,6 +1,7 @@
 """Threads, event loops, signals and forks."""
 
 import asyncio
+import ctypes
 import os
 import subprocess
 import sys
@@ -177,3 +178,27 @@ def test_the_package_carries_the_command():
     # It starts its nodes by running itself again.
     bench = command("bench", "--rows", "8", "--cols", "8", "--fields", "1", "--json")
     assert (bench.returncode, '"verified": true' in bench.stdout) == (0, True), bench.stderr
+
+
+@pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc 2.33")
+def test_clients_that_close_beside_an_open_one_leave_no_memory(served_address, run_python):
+    program = """
+        import ctypes, sys, tensorferry
+
+        class Heap(ctypes.Structure):
+            _fields_ = [("figures", ctypes.c_size_t * 10)]
+
+        mallinfo = ctypes.CDLL(None).mallinfo2
+        mallinfo.restype = Heap
+
+        def used_after(visits):
+            for _ in range(visits):
+                with tensorferry.connect(sys.argv[1]) as visitor:
+                    visitor.partitions()
+            return mallinfo().figures[7]
+
+        with tensorferry.connect(sys.argv[1]):
+            before = used_after(100)
+            print((used_after(400) - before) // 400)
+    """
+    assert int(run_python(program, served_address)) < 1000

@@ -6,6 +6,7 @@ mod link;
 mod listener;
 mod peer;
 
+pub use dealer::free_retired;
 pub use link::{Address, Deadline, Link};
 pub use listener::listen;
 pub use peer::{Host, Incoming, PeerId, Replier};

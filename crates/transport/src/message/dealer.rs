@@ -63,6 +63,17 @@ async fn refusal(address: &str) -> io::Error {
     }
 }
 
+/// Frees what this thread's closed connections left. Call it before the thread ends.
+///
+/// A socket retires 4 KiB to `sdd`, which frees them some epochs later. While any other socket of
+/// the process stays open, nothing would ever move the epoch on for a thread that has gone.
+pub fn free_retired() {
+    const EPOCHS: usize = 8;
+    for _ in 0..EPOCHS {
+        sdd::Guard::new().accelerate();
+    }
+}
+
 impl Pipe for Dealer {
     async fn send(&mut self, message: Message) -> io::Result<()> {
         let mut frames = ZmqMessage::from(message.body);
