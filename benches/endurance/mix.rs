@@ -90,7 +90,10 @@ fn step(client: &Client, own: &str, seed: u64) -> Result<()> {
             let partition = format!("{own}-{seed}");
             let take = Take::new(seed.to_string(), ["x"], 1);
             let early = client.take(&partition, take.clone().timeout(Duration::from_millis(1)));
-            ensure!(early.is_err_and(|error| error.kind() == ErrorKind::TimedOut), "no timeout");
+            let error = early.err().context("an empty partition gave rows")?;
+            // A client that is stopped in this call wakes after the deadline for its reply.
+            let overslept = own.ends_with("doomed") && error.kind() == ErrorKind::OutcomeUnknown;
+            ensure!(error.kind() == ErrorKind::TimedOut || overslept, "{own}: {error}");
             put(client, &partition, seed)?;
             check(&client.take(&partition, take)?.context("it ended")?.rows, seed)?;
             client.clear_partition(&partition)?;
