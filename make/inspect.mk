@@ -1,6 +1,6 @@
 .PHONY: test-inspect bench-metrics
 
-test-inspect: ## Test `top`, the metrics and the page (needs tmux, prometheus, chromium and curl)
+test-inspect: ## Test `top`, the metrics and the page (needs tmux, prometheus, chromium, chromium-driver and curl)
 	$(CARGO) test --locked --workspace --test system -- --ignored inspect::
 
 bench: bench-metrics

@@ -1,10 +1,12 @@
 //! The controller: a shell that feeds the catalog requests and the time, and sends what it decides.
 
+mod event_log;
 mod journaling;
 mod stalls;
 
 use std::{
     collections::HashMap,
+    path::Path,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -18,14 +20,15 @@ use tensorferry_deployment::Deployment;
 use tensorferry_protocol::{
     ActorKind, Error, Request, Result,
     controller::CONTROLLER,
-    limits,
-    snapshot::{Inspect, Members, PlacedActor, ViewMembers},
+    events::{EventKind, Notice, ViewEvents},
+    limits, readable,
+    snapshot::{Inspect, Members, PlacedActor, SetMembers, ViewMembers},
 };
 use tensorferry_transport::clock;
 use tokio::sync::mpsc;
 
-use self::{journaling::Journaling, stalls::Stalls};
-use crate::runtime::{Call, Directory, Disconnected, Mailbox, Metrics, Responder, Sender};
+use self::{event_log::EventLog, journaling::Journaling, stalls::Stalls};
+use crate::runtime::{Call, Directory, Disconnected, Mailbox, Metrics, Responder, Sender, VERSION};
 
 /// How often a disk that was full is tried again.
 const DISK_RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -38,6 +41,7 @@ pub(crate) struct Controller {
     journaling: Option<Journaling>,
     cluster: String,
     placed: Vec<PlacedActor>,
+    events: EventLog,
     metrics: Arc<Metrics>,
     last_ticket: Ticket,
     /// Requests that the catalog has yet to answer.
@@ -88,16 +92,6 @@ impl Controller {
                 .unwrap_or(limits::COPY_BYTES_PER_SECOND),
             step_size: STEP_SIZE,
         };
-        let placed = deployment.actors.iter().map(|actor| {
-            let node = deployment.node(&actor.node)?;
-            let address = (node.name != home.name).then(|| node.address.clone());
-            Ok(PlacedActor {
-                name: actor.name.clone(),
-                kind: actor.kind,
-                node: node.name.clone(),
-                address,
-            })
-        });
         let metrics = Metrics::new(name, ActorKind::Controller, &home.name);
         let mut context = Context::<Self>::new();
         let address = context.address();
@@ -109,11 +103,14 @@ impl Controller {
         // These set the timers of the sessions that were open, and find out if the disk is full.
         context.notify(JournalStep::Write);
         context.notify(JournalStep::Synced);
+        let mut events = EventLog::new();
+        events.add(started(&catalog, cluster.state_dir.as_deref(), &home.name), clock::now());
         let controller = Self {
             catalog,
+            events,
             journaling,
             cluster: cluster.name.clone(),
-            placed: placed.collect::<Result<_>>()?,
+            placed: deployment.placed_actors(),
             metrics: metrics.clone(),
             last_ticket: 0,
             waiting: HashMap::new(),
@@ -121,10 +118,16 @@ impl Controller {
             stalls: Stalls::new(clock::now()),
             disk_retry_is_due: false,
         };
-        context.run_interval(Stalls::INTERVAL, Self::excuse_stall);
+        context.run_interval(Stalls::INTERVAL, |controller, context| {
+            controller.excuse_stall(context);
+            controller.events.end_bursts(clock::now());
+        });
         let mailbox = Mailbox::new(context.run(controller), metrics)
             .route::<Inspect>()
-            .route::<ViewMembers>();
+            .route::<ViewMembers>()
+            .route::<SetMembers>()
+            .route::<ViewEvents>()
+            .route::<Notice>();
         let sender = mailbox.sender();
         directory.add(CONTROLLER, route_to_catalog(mailbox));
         Ok(sender)
@@ -165,6 +168,9 @@ impl Controller {
                 None => responder.reply_encoded(reply.as_deref(), Bytes::new()),
             }
         }
+        while let Some(notice) = self.catalog.next_notice() {
+            self.events.add(notice, now);
+        }
         self.record(context);
         // A timer that is too early does no harm, so it is only ever moved forward in line.
         if let Some(next) = self.catalog.next_deadline()
@@ -188,6 +194,19 @@ impl Controller {
             context.notify(JournalStep::Write);
         }
     }
+}
+
+fn started(catalog: &Catalog, journal: Option<&Path>, node: &str) -> Notice {
+    let how = match (journal, catalog.epoch().number) {
+        (None, _) => "empty, and keeps no journal".into(),
+        (Some(folder), ..=1) => format!("empty, with a new journal in {}", folder.display()),
+        (Some(folder), _) => {
+            let rows = readable::count(catalog.row_count(), "row");
+            format!("again, with {rows} from the journal in {}", folder.display())
+        }
+    };
+    let message = format!("the controller of tensorferry {} started {how}", *VERSION);
+    Notice { kind: EventKind::ControllerStarted, subject: node.into(), message }
 }
 
 enum JournalStep {
@@ -245,5 +264,34 @@ impl Handler<Call<ViewMembers>> for Controller {
             actors: self.placed.clone(),
             view: self.catalog.view(),
         }));
+    }
+}
+
+impl Handler<Call<SetMembers>> for Controller {
+    type Result = ();
+
+    fn handle(&mut self, call: Call<SetMembers>, _: &mut Context<Self>) {
+        let (SetMembers(placed), responder, _) = call.open();
+        let checked = limits::ACTORS.check(placed.len());
+        responder.reply::<SetMembers>(checked.map(|()| self.placed = placed));
+    }
+}
+
+impl Handler<Call<ViewEvents>> for Controller {
+    type Result = ();
+
+    fn handle(&mut self, call: Call<ViewEvents>, _: &mut Context<Self>) {
+        let (request, responder, _) = call.open();
+        responder.reply::<ViewEvents>(Ok(self.events.view(request)));
+    }
+}
+
+impl Handler<Call<Notice>> for Controller {
+    type Result = ();
+
+    fn handle(&mut self, call: Call<Notice>, _: &mut Context<Self>) {
+        let (notice, responder, now) = call.open();
+        let checked = limits::EVENT_BYTES.check(notice.subject.len() + notice.message.len());
+        responder.reply::<Notice>(checked.map(|()| self.events.add(notice, now)));
     }
 }

@@ -1,6 +1,7 @@
 //! A node: one thread that hosts a deployment's controller and units, behind one port.
 
 pub(crate) mod actors;
+mod leaving;
 mod listen;
 mod placed;
 mod shortcuts;
@@ -20,14 +21,11 @@ use crate::{
     client::Client,
     runtime::{Directory, io_error, spawn_system},
     session::{Ask, LinkRules, Settings},
-    writer::DrainUnits,
 };
-
-/// How long a node that leaves waits for a controller that may have left first.
-const LEAVE_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A running node. Dropping it stops it at once.
 pub struct Node {
+    name: String,
     address: String,
     controller_address: String,
     token: Token,
@@ -98,6 +96,7 @@ impl Node {
             .unwrap_or_else(|_| Err(ErrorKind::Io.error("it crashed while starting")))
             .map_err(within)?;
         Ok(Self {
+            name: name.into(),
             address,
             controller_address,
             token: own_token,
@@ -150,26 +149,29 @@ impl Node {
         }
     }
 
-    /// Moves what fits off its units, and stops whether or not all did. It blocks.
-    pub fn leave(self, time: Duration) -> Result<()> {
-        if !self.process.is_current() {
-            return Ok(());
+    /// Moves what fits off its units for at most `time`, logs what it could not, and stops. It blocks.
+    pub fn leave(self, time: Duration) {
+        if self.units.is_empty() || !self.process.is_current() {
+            return self.stop();
         }
         let client = Client::start(Settings {
             address: self.controller_address.clone(),
             token: self.token.clone(),
             links: LinkRules::default(),
-            name: "drain".into(),
+            name: format!("node {}", self.name),
             node: None,
-        })?;
-        let units = self.units.clone();
-        let drain = DrainUnits { units: units.clone(), partly: true, timeout: LEAVE_PATIENCE };
-        let drained = block_on(client.run_for(drain, time));
-        self.stop();
-        if !drained.as_ref().is_err_and(Error::is_link_failure) {
-            let _ = block_on(client.run_for(Ask(ReportStopped { units }), LEAVE_PATIENCE));
+        });
+        let (units, is_home) = (self.units.clone(), self.address == self.controller_address);
+        let handed_over = client.and_then(|client| {
+            block_on(leaving::hand_over(&client, &self.name, &units, time)).map(|()| client)
+        });
+        if let Err(error) = &handed_over {
+            tracing::warn!("no rows could be moved off this node, so they go with it: {error}");
         }
-        drained.map(drop)
+        self.stop();
+        if let Some(client) = handed_over.ok().filter(|_| !is_home) {
+            let _ = block_on(client.run_for(Ask(ReportStopped { units }), leaving::PATIENCE));
+        }
     }
 
     fn take_running(&mut self) -> Option<Running> {

@@ -3,6 +3,7 @@
 pub(crate) mod busy_poll;
 mod directory;
 mod host;
+mod link_meter;
 mod mailbox;
 mod metrics;
 pub(crate) mod row_ids;
@@ -13,8 +14,9 @@ use std::thread::JoinHandle;
 pub(crate) use directory::Directory;
 pub use directory::Service;
 pub(crate) use host::host_id;
+pub(crate) use link_meter::LinkMeter;
 pub(crate) use mailbox::{Call, Disconnected, Mailbox, Responder, Sender, turn_away};
-pub(crate) use metrics::{Metrics, Queued};
+pub(crate) use metrics::{Metrics, Queued, VERSION};
 pub(crate) use shared::{Attended, SharedRuntime};
 use tensorferry_protocol::{Error, ErrorKind, Result};
 use tensorferry_transport::resources;

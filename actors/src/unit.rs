@@ -1,6 +1,7 @@
 //! A storage unit: it owns an arena and the extents in it, and knows nothing of rows.
 
 mod actor;
+mod clients;
 mod copier;
 mod copying;
 mod files;
@@ -19,7 +20,7 @@ use tensorferry_protocol::{
     cluster::UnitIdentity,
     copies::ListLiveRanges,
     snapshot::Inspect,
-    unit::{self, Abandon, Fetch, Pin, Release, Reserve},
+    unit::{self, Abandon, Fetch, Introduce, Pin, Release, Reserve},
 };
 use tensorferry_transport::{
     Gateway, OpenChannel, Token, Workers, message::Address, rdma::Negotiate,
@@ -59,6 +60,7 @@ pub(crate) fn launch(
         warmer: Warmer::start(arena.clone(), prefault)
             .map_err(io_error("cannot start a thread"))?,
         copier: Copier::new(node.controller.clone(), node.controller_address, node.token.clone()),
+        clients: Default::default(),
         arena,
         gateway: gateway.clone(),
         rdma,
@@ -69,6 +71,7 @@ pub(crate) fn launch(
     let mailbox = Mailbox::new(address.clone(), metrics)
         .route::<unit::StoreInline>()
         .route::<Fetch>()
+        .route::<Introduce>()
         .route::<Reserve>()
         .route::<Pin>()
         .route::<Release>()

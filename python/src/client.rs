@@ -46,10 +46,11 @@ pub fn connect(
     token: Option<&str>,
     transport: Option<&str>,
     timeout: Option<f64>,
+    name: &str,
     hooks: Hooks,
 ) -> PyResult<Call> {
     let timeout = arguments::seconds("timeout", timeout)?;
-    let options = ClientOptions::new().address(address).name("python");
+    let options = ClientOptions::new().address(address).name(name);
     let mut options = token.into_iter().fold(options, ClientOptions::token);
     if let Some(timeout) = timeout {
         options = options.timeout(timeout).connect_timeout(timeout);

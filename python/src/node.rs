@@ -116,7 +116,7 @@ impl Node {
         let running = self.running.lock().take();
         py.detach(|| match running {
             // What cannot be moved is reported as lost, by name, to whoever reads it.
-            Some(lent) if self.is_lent && drain => _ = lent.node.leave(limits::CALL_TIME),
+            Some(lent) if self.is_lent && drain => lent.node.leave(limits::CALL_TIME),
             other => drop(other),
         });
     }

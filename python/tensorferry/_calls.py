@@ -42,6 +42,7 @@ class Settings(NamedTuple):
     transport: str | None
     timeout: float | None
     allow_pickle: bool
+    name: str
 
 
 class Hooks(NamedTuple):

@@ -19,6 +19,7 @@ def connect(
     transport: str | None = None,
     timeout: float | None = None,
     allow_pickle: bool = True,
+    name: str | None = None,
 ) -> Client:
     """Connects to the cluster whose controller is at `address`.
 
@@ -31,6 +32,9 @@ def connect(
     `timeout` is the deadline of each call, 120 seconds by default. With `allow_pickle=False` the
     client reads only tensors, strings, numbers and built-in containers of them, and never imports
     or runs code that a value names.
+
+    `name` is what `tensorferry status` calls this client, also as the holder of its leases and
+    views. It defaults to the script's name.
     """
     address = _native.named_address(address or None)
     if not address and sys.modules.get("ray") and sys.modules["ray"].is_initialized():
@@ -39,8 +43,16 @@ def connect(
         cluster = ray.start()
         address, token = cluster.address, cluster.token
     if not address:
-        return start(token=token, transport=transport, timeout=timeout, allow_pickle=allow_pickle)
-    return Client(open_connection(Settings(address, token, transport, timeout, allow_pickle)))
+        return start(
+            token=token, transport=transport, timeout=timeout, allow_pickle=allow_pickle, name=name
+        )
+    name = _program_name() if name is None else name
+    return Client(open_connection(Settings(address, token, transport, timeout, allow_pickle, name)))
+
+
+def _program_name() -> str:
+    script = os.path.basename(sys.argv[0]) if sys.argv else ""
+    return script if script.endswith(".py") and script.isprintable() else "python"
 
 
 async def connect_async(
@@ -50,6 +62,7 @@ async def connect_async(
     transport: str | None = None,
     timeout: float | None = None,
     allow_pickle: bool = True,
+    name: str | None = None,
 ) -> AsyncClient:
     """`connect`, without blocking the event loop."""
     client = await asyncio.to_thread(
@@ -59,6 +72,7 @@ async def connect_async(
         transport=transport,
         timeout=timeout,
         allow_pickle=allow_pickle,
+        name=name,
     )
     return client.aio
 
@@ -75,6 +89,7 @@ def start(
     transport: str | None = None,
     timeout: float | None = None,
     allow_pickle: bool = True,
+    name: str | None = None,
 ) -> Client:
     """Starts a cluster in this process and connects to it. Closing the client stops it.
 
@@ -97,6 +112,7 @@ def start(
             transport=transport,
             timeout=timeout,
             allow_pickle=allow_pickle,
+            name=name,
         )
     except BaseException:
         node.close()

@@ -76,3 +76,11 @@ def test_waiting_ends_when_the_node_is_closed_and_not_before():
         assert not waiting.done()
     assert waiting.result() is None
     assert asyncio.run(node.wait_async()) is None
+
+
+def test_a_clients_name_shows_as_the_holder_of_its_lease():
+    with tensorferry.start(memory="1MiB", name="rollout-3") as client:
+        client.put({"x": [1, 2]})
+        with client.take("train", ["x"], 2, lease=True):
+            (lease,) = client.status()["partitions"][0]["tasks"][0]["leases"]
+        assert lease["holder"].startswith("rollout-3 on ") and lease["rows"] == 2

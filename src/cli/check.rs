@@ -1,4 +1,4 @@
-//! `tensorferry check`: validates a deployment file and prints its placement.
+//! `tensorferry check`: validates a deployment file and prints its placement and what it survives.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
 use tensorferry_command::{Context, Outcome, table};
-use tensorferry_deployment::{Deployment, format_size};
+use tensorferry_deployment::{Deployment, Survival, format_size};
 use tensorferry_launch::PlacedLink;
 use tensorferry_protocol::{ActorKind, ErrorKind, Transport};
 
@@ -40,7 +40,19 @@ impl Check {
         let mut document = placement_json(&deployment, &links);
         document["valid"] = true.into();
         document["advice"] = advice.into();
-        context.print(&document, || placement_tables(&deployment, &links))?;
+        let survival = deployment.survival();
+        document["survives"] = Value::from_iter(survival.iter().map(
+            |Survival { fault, survives, detail }| {
+                json!({ "fault": fault, "survives": survives, "detail": detail })
+            },
+        ));
+        context.print(&document, || {
+            let rows = survival.map(|Survival { fault, survives, detail }| {
+                [fault.into(), if survives { "yes" } else { "no" }.into(), detail]
+            });
+            let survival = table(["fault", "rows survive", ""], rows);
+            format!("{}\n\n{survival}", placement_tables(&deployment, &links))
+        })?;
         Ok(Outcome::Success)
     }
 }

@@ -7,12 +7,19 @@ use clap::Args;
 use serde_json::json;
 use tensorferry_command::{Context, Outcome};
 use tensorferry_deployment::{Deployment, parse_duration};
-use tensorferry_launch::{Ending, Host, side_by_side};
+use tensorferry_launch::{Ending, Program, Shutdown};
+use tensorferry_protocol::readable::with_marks;
 
 #[derive(Args)]
 pub(super) struct Down {
     /// The deployment file that `up` was given
     file: PathBuf,
+    /// Stop this node alone, once its rows have moved to the others
+    #[arg(long, value_name = "NODE")]
+    name: Option<String>,
+    /// Stop even if rows are lost by it
+    #[arg(long)]
+    discard: bool,
     /// How long a node has to finish its calls before it is killed
     #[arg(long, default_value = "30s", value_parser = parse_duration)]
     timeout: Duration,
@@ -21,27 +28,16 @@ pub(super) struct Down {
 impl Down {
     pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
         let deployment = Deployment::load(&self.file)?;
-        let hosts = Host::all(&deployment).await;
-        // Calls in flight on the other nodes need the controller to finish.
-        let controller = &deployment.controller_node().name;
-        let (last, first): (Vec<_>, _) =
-            hosts.iter().partition(|host| host.node.name == *controller);
-        let mut outcomes = Vec::new();
-        for hosts in [first, last] {
-            let stops = hosts.iter().map(|host| host.stop(self.timeout, None));
-            outcomes.extend(hosts.iter().copied().zip(side_by_side(stops).await));
+        let shutdown = Shutdown::of(&deployment, self.name.as_deref()).await?;
+        if !self.discard
+            && let Err(error) = shutdown.secure_rows(&Program::new(context.program.clone())?).await
+        {
+            let error = with_marks(format!("{error:#}"));
+            eprintln!("error: {error}\nnothing was stopped; --discard stops it all the same");
+            context.print_json(&json!({ "format": 1, "nodes": [], "error": error }))?;
+            return Ok(Outcome::Failure);
         }
-
-        // With every node stopped, the journal that `up` chose names only rows that are gone.
-        if outcomes.iter().all(|(_, outcome)| outcome.is_ok()) {
-            let removals = side_by_side(outcomes.iter().map(|(host, _)| host.remove_journal(None)));
-            let removals = removals.await;
-            for ((_, outcome), removal) in outcomes.iter_mut().zip(removals) {
-                if let Err(error) = removal {
-                    *outcome = Err(error.context("the journal could not be removed"));
-                }
-            }
-        }
+        let outcomes = shutdown.stop(self.timeout).await;
 
         let mut nodes = Vec::new();
         for (host, outcome) in &outcomes {

@@ -1,6 +1,6 @@
 //! A node together with its token and its HTTP address, as the command and Python run it.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use tensorferry_access as access;
 use tensorferry_actors::node::Node;
@@ -45,9 +45,13 @@ impl Hosting {
         self.http.as_ref().map(RunningServer::address)
     }
 
-    /// Stops being ready, lets transfers that are under way finish, and stops. It blocks.
-    pub fn stop(self) {
+    /// Stops being ready, moves its rows to peers if it has `time` for that, lets transfers that
+    /// are under way finish, and stops. It blocks.
+    pub fn stop(self, time: Option<Duration>) {
         self.http.iter().for_each(RunningServer::wind_down);
-        self.node.stop();
+        match time {
+            Some(time) => self.node.leave(time),
+            None => self.node.stop(),
+        }
     }
 }

@@ -2,24 +2,33 @@
 
 mod check;
 mod checkpoint;
+mod cluster;
+mod conditions;
 mod devices;
 mod down;
 mod drain;
+mod events;
 mod hosting;
+mod log_file;
 mod logging;
 mod logs;
 mod node;
+mod probe;
 mod render;
+mod rows;
+mod show;
 mod status;
 mod token;
 mod top;
 mod up;
+mod values;
 
 use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use tensorferry_command::{Context, Outcome};
 use tensorferry_lab::{Bench, History, Load, Stress};
+use tensorferry_protocol::readable::with_marks;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::hosting::Hosting;
@@ -51,11 +60,11 @@ enum Command {
     Serve(node::Serve),
     /// Run one node of a deployment in the foreground
     Node(node::Node),
-    /// Validate a deployment file, and print its placement
+    /// Validate a deployment file, and print its placement and what it survives
     Check(check::Check),
-    /// Start every node of a deployment, here or over ssh
+    /// Start a deployment, here or over ssh, or apply a changed file or a new build to it
     Up(up::Up),
-    /// Stop the nodes that `up` started
+    /// Stop the nodes that `up` started, unless rows would be lost
     Down(down::Down),
     /// Show the logs of the nodes that `up` started
     Logs(logs::Logs),
@@ -64,7 +73,7 @@ enum Command {
     /// Print a cluster's token, for other users and machines
     Token(token::Token),
     #[command(hide = true)]
-    Probe(up::Probe),
+    Probe(probe::Probe),
     /// Measure and verify a writer's and a reader's throughput
     Bench(Bench),
     /// Hand batches of fixed-size values from a producer to a consumer, and check them
@@ -82,6 +91,14 @@ enum Command {
     Status(status::Status),
     /// Watch the actors' rates, live
     Top(top::Top),
+    /// Show what has happened, with times and causes
+    Events(events::Events),
+    /// List the partitions, or the rows of one
+    Ls(rows::Ls),
+    /// Show one row's tags, shapes and first values
+    Show(show::Show),
+    /// Remove a partition, or some of its rows
+    Clear(rows::Clear),
     /// List this host's RDMA ports, and say which would be used
     Devices(devices::Devices),
     /// Print a completion script. For bash: source <(tensorferry completions bash)
@@ -112,7 +129,7 @@ pub fn run(program: Vec<OsString>, arguments: impl IntoIterator<Item = OsString>
     match outcome {
         Ok(outcome) => outcome as u8,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            eprintln!("error: {}", with_marks(format!("{error:#}")));
             2
         }
     }
@@ -139,6 +156,10 @@ async fn dispatch(command: Command, context: &Context) -> anyhow::Result<Outcome
         Command::History(history) => history.run(context),
         Command::Status(status) => status.run(context).await,
         Command::Top(top) => top.run(context).await,
+        Command::Events(events) => events.run(context).await,
+        Command::Ls(ls) => ls.run(context).await,
+        Command::Show(show) => show.run(context).await,
+        Command::Clear(clear) => clear.run(context).await,
         Command::Devices(devices) => devices.run(context),
         Command::Completions { shell } => {
             let mut script = Vec::new();

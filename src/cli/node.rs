@@ -1,15 +1,17 @@
 //! `serve` and `node`: a node in the foreground.
 
-use std::{io, path::PathBuf};
+use std::{io, path::PathBuf, time::Duration};
 
 use clap::Args;
 use tensorferry_access::{self as access, DEFAULT_ADDRESS};
 use tensorferry_command::{Context, Outcome, interruption, raise_file_limit};
-use tensorferry_deployment::{Deployment, parse_address, parse_http_address, parse_size};
+use tensorferry_deployment::{
+    Deployment, parse_address, parse_duration, parse_http_address, parse_size,
+};
 use tensorferry_memory::machine;
 use tensorferry_protocol::Placement;
 
-use super::hosting::Hosting;
+use super::{hosting::Hosting, log_file::keep_rotating};
 
 #[derive(Args)]
 pub(super) struct Serve {
@@ -63,6 +65,12 @@ struct Lifetime {
     /// Exit when standard input closes, as it does when the process that piped it dies
     #[arg(long, hide = true)]
     exit_with_stdin: bool,
+    /// How long the node may spend moving its rows to other nodes, once it is told to stop
+    #[arg(long, value_name = "TIME", default_value = "25s", value_parser = parse_duration)]
+    grace: Duration,
+    /// The folder that `up` gave it
+    #[arg(long, hide = true)]
+    folder: Option<PathBuf>,
 }
 
 impl Serve {
@@ -107,6 +115,10 @@ async fn run(
         });
     }
 
+    if let Some(folder) = &lifetime.folder {
+        tokio::spawn(keep_rotating(folder.join("log")));
+    }
+
     let interrupted = interruption()?;
     let actors: Vec<_> = deployment.actors_on(name).map(|actor| actor.name.clone()).collect();
     let hosting = Hosting::start(deployment.clone(), name, None)?;
@@ -124,8 +136,12 @@ async fn run(
         () = interrupted => tracing::info!("stopping once calls in flight have finished"),
     }
     let interrupted_again = interruption()?;
+    // `up` and `down` leave this mark where they have seen to the rows, or stop the peers too.
+    let stays_put =
+        lifetime.folder.as_ref().is_some_and(|folder| folder.join("move-nothing").exists());
+    let grace = (!stays_put).then_some(lifetime.grace);
     tokio::select! {
-        _ = tokio::task::spawn_blocking(|| hosting.stop()) => Ok(Outcome::Success),
+        _ = tokio::task::spawn_blocking(move || hosting.stop(grace)) => Ok(Outcome::Success),
         () = interrupted_again => Ok(Outcome::Interrupted),
     }
 }

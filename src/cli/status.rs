@@ -1,12 +1,14 @@
 //! `status`: every actor's snapshot, once.
 
 use clap::Args;
-use tensorferry_command::{Context, Outcome, Target, table};
+use tensorferry_command::{Context, Outcome, table};
 use tensorferry_inspect::{
     document, findings,
     tables::{self, TextTable},
 };
 use tensorferry_protocol::readable::printable;
+
+use super::cluster::FileOrAddress;
 
 /// A job may have thousands of partitions or clients, and `--json` has them all.
 const MOST_ROWS: usize = 200;
@@ -14,7 +16,7 @@ const MOST_ROWS: usize = 200;
 #[derive(Args)]
 pub(super) struct Status {
     #[command(flatten)]
-    target: Target,
+    cluster: FileOrAddress,
     /// Add each actor's count, errors and latencies for each type of message
     #[arg(long)]
     messages: bool,
@@ -22,14 +24,18 @@ pub(super) struct Status {
 
 impl Status {
     pub(super) async fn run(self, context: &Context) -> anyhow::Result<Outcome> {
-        let status = self.target.cluster()?.status().await?;
+        let status = self.cluster.find()?.inspector().status().await?;
         context.print(&document(&status), || {
             let parts = [
                 Some(tables::summary(&status)),
+                shown(tables::nodes(&status)),
                 shown(tables::actors(&status)),
                 shown(tables::storage(&status)),
                 shown(tables::links(&status)),
                 shown(tables::partitions(&status)),
+                shown(tables::caches(&status)),
+                shown(tables::tasks(&status)),
+                shown(tables::holders(&status)),
                 shown(tables::waiters(&status)),
                 shown(tables::messages(&status)).filter(|_| self.messages),
             ];

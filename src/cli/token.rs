@@ -16,6 +16,9 @@ pub(super) struct Token {
     file: Option<PathBuf>,
     #[command(flatten)]
     target: Target,
+    /// Print the token for the page and the metrics, which opens nothing else
+    #[arg(long)]
+    read_only: bool,
 }
 
 impl Token {
@@ -34,6 +37,8 @@ impl Token {
                 })?
                 .into(),
         };
+        let read_only = tensorferry_transport::Token::new(Some(&token)).read_only();
+        let token = read_only.filter(|_| self.read_only).unwrap_or(token);
         context.print(&json!({ "format": 1, "token": token }), || token.clone())?;
         Ok(Outcome::Success)
     }

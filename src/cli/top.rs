@@ -7,14 +7,16 @@ use std::{
 
 use anyhow::ensure;
 use clap::Args;
-use tensorferry_command::{Context, Outcome, Target, interruption};
+use tensorferry_command::{Context, Outcome, interruption};
 use tensorferry_deployment::parse_duration;
 use tensorferry_inspect::top::{self, COLUMNS};
+
+use super::cluster::FileOrAddress;
 
 #[derive(Args)]
 pub(super) struct Top {
     #[command(flatten)]
-    target: Target,
+    cluster: FileOrAddress,
     /// The time between refreshes
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_duration)]
     interval: Duration,
@@ -30,7 +32,7 @@ impl Top {
             "top needs a terminal, and prints no JSON; use `tensorferry status`"
         );
         ensure!(self.interval >= Duration::from_millis(100), "--interval must be at least 100ms");
-        let cluster = self.target.cluster()?;
+        let cluster = self.cluster.find()?.inspector();
         let first = cluster.status().await?;
         let column = COLUMNS.iter().position(|&column| column == self.sort).unwrap_or(0);
         top::run(&cluster, first, self.interval, column, interruption()?).await?;

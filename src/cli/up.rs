@@ -1,14 +1,14 @@
-//! `tensorferry up`: starts every node of a deployment, here or over ssh.
+//! `tensorferry up`: makes what runs agree with a deployment file and this build.
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context as _, Result, anyhow};
 use clap::Args;
 use serde_json::{Value, json};
 use tensorferry_command::{Context, Outcome, interruption};
 use tensorferry_deployment::{Deployment, parse_duration};
-use tensorferry_launch as launch;
-use tensorferry_launch::{Launch, PlacedLink, Program, shell_word};
+use tensorferry_launch::{Action, Change, Launch, PlacedLink, Plan, Program, shell_word};
+use tensorferry_protocol::readable::{printable, with_marks};
 
 use super::check::{placement_json, placement_tables};
 
@@ -16,7 +16,10 @@ use super::check::{placement_json, placement_tables};
 pub(super) struct Up {
     /// The deployment file: TOML, YAML or JSON
     file: PathBuf,
-    /// How long to wait for every actor and link, once the nodes have started
+    /// Print what would change, and whether the rows have room, but change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// How long to wait for a node that has started, and for copies that make no headway
     #[arg(long, default_value = "60s", value_parser = parse_duration)]
     timeout: Duration,
 }
@@ -24,55 +27,83 @@ pub(super) struct Up {
 impl Up {
     pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
         let deployment = Deployment::load(&self.file)?;
-        let launch = Launch::plan(&deployment, Program::new(context.program.clone())?).await?;
-        for line in deployment.advice(launch.token.is_some()) {
+        let (name, program) = (shell_word(&self.file.to_string_lossy()), context.program.clone());
+        let plan = Plan::make(&deployment, &name, Program::new(program)?).await?;
+        for line in deployment.advice(plan.token.is_some()) {
             eprintln!("note: {line}");
         }
-        let interrupted = interruption()?;
+        let changes = plan.changes();
+        match self.dry_run {
+            true => {
+                context.print(&json!({ "format": 1, "changes": changes }), || listed(&changes))?
+            }
+            false if changes.is_empty() && plan.check_reachable().is_err() => {}
+            false => eprintln!("{}", listed(&changes)),
+        }
+        plan.check_safe().context("nothing was changed")?;
+        if self.dry_run {
+            let reached = plan.check_reachable().inspect_err(|error| eprintln!("error: {error}"));
+            return Ok(if reached.is_ok() { Outcome::Success } else { Outcome::Failure });
+        }
+
+        let (launch, interrupted) = (Launch::new(&plan, self.timeout), interruption()?);
         let (failure, outcome) = tokio::select! {
             biased;
             () = interrupted => (anyhow!("interrupted").into(), Outcome::Interrupted),
-            links = launch.run(self.timeout) => match links {
-                Ok(links) => return report(context, &deployment, &launch, &links),
-                Err(failure) => (failure, Outcome::Failure),
+            links = launch.run() => match (links, plan.check_reachable()) {
+                (Ok(links), Ok(())) => return report(context, &deployment, &plan, &links),
+                (Ok(_), Err(error)) => {
+                    let done = "the other nodes run, and none was restarted or removed";
+                    (anyhow!("{error}\n{done}").into(), Outcome::Failure)
+                }
+                (Err(failure), reached) => {
+                    reached.unwrap_or_else(|error| eprintln!("error: {error}"));
+                    (failure, Outcome::Failure)
+                }
             },
         };
         launch.undo(&failure).await;
-        let error = format!("{:#}", failure.reason);
+        let error = with_marks(format!("{:#}", failure.reason));
         eprintln!("error: {error}");
         context.print_json(&json!({ "format": 1, "up": false, "error": error }))?;
         Ok(outcome)
     }
 }
 
-/// What `up` runs on the controller's host.
-#[derive(Args)]
-pub(super) struct Probe {
-    file: PathBuf,
-}
-
-impl Probe {
-    pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
-        context.print_json(&launch::probe(&Deployment::load(&self.file)?).await?)?;
-        Ok(Outcome::Success)
+fn listed(changes: &[Change]) -> String {
+    let mut lines = Vec::new();
+    for Change { node, action, differences } in changes {
+        lines.push(with_marks(match action {
+            Action::Start => format!("node {node:?} will start"),
+            Action::Restart => format!("node {node:?} will restart, for:"),
+            Action::Remove => {
+                format!("node {node:?} has left the file, and will be drained and stopped")
+            }
+        }));
+        lines.extend(differences.iter().map(|line| format!("  {}", printable(line))));
+    }
+    if lines.is_empty() {
+        "every node is already running as the file says".into()
+    } else {
+        lines.join("\n")
     }
 }
 
 fn report(
     context: &Context,
     deployment: &Deployment,
-    launch: &Launch,
+    plan: &Plan,
     links: &[PlacedLink],
 ) -> Result<Outcome> {
-    let started: Vec<_> = launch.new_nodes().map(|host| &*host.node.name).collect();
-    if started.is_empty() {
-        eprintln!("every node was already running");
-    }
-    let token_file = launch.token.as_ref().and_then(|token| token.file.as_ref());
+    let changes = plan.changes();
+    let started = changes.iter().filter(|change| change.action == Action::Start);
+    let started = Vec::from_iter(started.map(|change| change.node));
+    let token_file = plan.token.as_ref().and_then(|token| token.file.as_ref());
     let token_file = token_file.map(|path| path.to_string_lossy());
     let mut document = placement_json(deployment, links);
     document["up"] = true.into();
     document["started"] = started.into();
+    document["changes"] = json!(changes);
     document["token_file"] = Value::from(token_file.clone());
     context.print(&document, || {
         let mut text = format!(
@@ -81,7 +112,7 @@ fn report(
             shell_word(&deployment.controller_node().address)
         );
         if let Some(path) = token_file {
-            if launch.token.as_ref().is_some_and(|token| token.is_own) {
+            if plan.token.as_ref().is_some_and(|token| token.is_own) {
                 text += "\n  # Your own programs, here and on the nodes' hosts, need not set this:";
             }
             text += &format!("\n  export TENSORFERRY_TOKEN=\"$(cat {})\"", shell_word(&path));

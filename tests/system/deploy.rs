@@ -1,18 +1,26 @@
 //! `check`, `up`, `down`, `logs` and `render`. The ignored tests need OpenSSH and systemd's tools,
 //! and `make test-deploy` runs them.
 
+mod changing;
 mod local;
 mod render;
 mod ssh;
+mod steady;
 mod stopping;
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use serde_json::Value;
 use tempfile::TempDir;
 use tensorferry::{ClientOptions, blocking::Client};
 
-use crate::harness::{PATIENCE, complaint, expect_exit, json, repository, tensorferry};
+use crate::harness::{
+    BINARY, PATIENCE, command, complaint, expect_exit, json, repository, tensorferry,
+};
 
 /// Whatever reads this as anything but text fails, or makes a file named `planted`.
 const ODD: &str = "-it's \"$(touch planted)\" `touch planted`; %n ${HOME} \\ 节点 #*";
@@ -38,8 +46,12 @@ impl Site {
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = tensorferry(arguments);
-        command.arg(self.file()).env("XDG_STATE_HOME", self.folder.path());
+        self.command_of(BINARY.as_ref(), arguments)
+    }
+
+    fn command_of(&self, program: &Path, arguments: &[&str]) -> Command {
+        let mut command = command(program.to_str().unwrap());
+        command.args(arguments).arg(self.file()).env("XDG_STATE_HOME", self.folder.path());
         command.current_dir(self.folder.path()).env_remove("TENSORFERRY_TOKEN");
         command
     }
@@ -60,7 +72,7 @@ impl Site {
 impl Drop for Site {
     fn drop(&mut self) {
         if !self.nodes().is_empty() {
-            let _ = self.command(&["down", "--timeout", "0"]).output();
+            let _ = self.command(&["down", "--discard", "--timeout", "0"]).output();
         }
     }
 }
@@ -88,6 +100,15 @@ fn assert_says(text: &str, parts: &[&str]) {
     }
 }
 
+/// The command with one more byte at its end, which makes it another build.
+fn another_build(folder: &Path) -> PathBuf {
+    let path = folder.join("another-build");
+    // A file that this process had open for writing could be busy in a child of another test.
+    let script = r#"cp "$0" "$1" && echo >>"$1""#;
+    expect_exit(command("sh").args(["-c", script, BINARY]).arg(&path), 0);
+    path
+}
+
 fn example(name: &str) -> PathBuf {
     repository().join("deploy").join(name)
 }
@@ -102,6 +123,27 @@ fn check_prints_the_placement_and_warns_of_an_insecure_cluster() {
     let document = json(check.env("TENSORFERRY_TOKEN", "secret"));
     assert_eq!(document["advice"], serde_json::json!([]));
     assert_eq!(document["actors"][1]["memory_bytes"], 256 << 20);
+}
+
+#[test]
+fn check_says_what_a_deployment_survives() {
+    let survives = |file: Value| {
+        let document = json(&mut Site::new(&file).command(&["check"]));
+        Vec::from_iter(
+            document["survives"].as_array().unwrap().iter().map(|at| at["survives"] == true),
+        )
+    };
+    let mut file = serde_json::json!({
+        "node": [{ "name": "a", "address": "192.0.2.1" }, { "name": "b", "address": "192.0.2.1:7500" }],
+        "actor": [{ "kind": "controller" }, { "kind": "storage", "count": 2, "memory": "1MiB" }],
+    });
+    assert_eq!(survives(file.clone()), [true, false, false, false, false]);
+    file["cluster"]["replicas"] = 2.into();
+    assert_eq!(survives(file.clone()), [true, true, true, false, false]);
+    file["node"][1]["address"] = "192.0.2.2".into();
+    assert_eq!(survives(file.clone()), [true, true, true, true, false]);
+    file["cluster"]["state_dir"] = false.into();
+    assert_eq!(survives(file), [true, true, false, false, false]);
 }
 
 #[test]

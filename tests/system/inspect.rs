@@ -1,9 +1,12 @@
-//! `status`, `top`, logs and the HTTP address. The ignored tests need tmux, Prometheus, Chromium and
-//! curl, and `make test-inspect` runs them.
+//! `status`, `top`, logs and the HTTP address. The ignored tests need tmux, Prometheus, Chromium with
+//! its driver, and curl, and `make test-inspect` runs them.
 
+mod browser;
 mod endpoints;
+mod events;
 mod page;
 mod prometheus;
+mod rows;
 mod status;
 mod top;
 

@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use tensorferry_checkpoint::Checkpoint;
 use tensorferry_protocol::{
     Result,
-    copies::{Redundancy, ViewRedundancy},
+    copies::{DrainMode, Redundancy, ViewRedundancy},
 };
 
 use super::Client;
@@ -48,9 +48,12 @@ impl Client {
     /// the other units. The client's timeout does not limit the copying, and dropping the call
     /// does not stop it.
     pub async fn drain(&self, units: &[&str]) -> Result<u64> {
-        let units = units.iter().map(|&unit| unit.into()).collect();
-        let drain = DrainUnits { units, partly: false, timeout: self.timeout };
-        self.run_for(drain, Duration::MAX).await
+        self.drain_as(units.iter().map(|&unit| unit.into()).collect(), DrainMode::Whole).await
+    }
+
+    #[doc(hidden)]
+    pub async fn drain_as(&self, units: Vec<String>, mode: DrainMode) -> Result<u64> {
+        self.run_for(DrainUnits { units, mode, timeout: self.timeout }, Duration::MAX).await
     }
 
     /// How much data lacks copies just now. Stop a node only while none does.

@@ -124,13 +124,8 @@ impl Journaling {
         }
         self.has_failed = written.is_err();
         let refusal = written.and_then(|()| self.journal.reserve()).err();
-        match (&refusal, std::mem::replace(&mut self.is_refusing, refusal.is_some())) {
-            (None, false) => return None,
-            (Some(error), false) => tracing::error!("refusing changes: {error}"),
-            (None, true) => tracing::info!("the journal has room again"),
-            (Some(_), true) => {}
-        }
-        Some(Event::JournalRefuses(refusal))
+        let was_refusing = std::mem::replace(&mut self.is_refusing, refusal.is_some());
+        (was_refusing || self.is_refusing).then_some(Event::JournalRefuses(refusal))
     }
 
     pub(super) fn synced(&self) -> Event {

@@ -223,6 +223,7 @@ impl UnitRead {
         let Self { link, ranges, mut targets } = self;
         let bytes = total_bytes(&targets);
         if link.is_inline(bytes as u64) {
+            let began = clock::now();
             let ((), payload) =
                 link.address.call_with(&Fetch { ranges }, Default::default(), deadline).await?;
             if payload.len() != bytes {
@@ -230,14 +231,15 @@ impl UnitRead {
                     .error(format!("{} sent the wrong number of bytes", link.address)));
             }
             copy(&[payload], &mut targets, Caching::Keep);
-            context.moved(&link, None, bytes as u64);
+            context.moved(&link, None, bytes as u64, Some(began));
             return Ok(());
         }
         let _turn = link.reads.turn(bytes as u64, deadline).await?;
         let chosen = context.channel(&link, deadline).await?;
         let grant = link.hold(&chosen, |hold| Pin { hold, ranges, view: false }, deadline).await?;
+        let began = clock::now();
         link.checked(&chosen, link.in_time(deadline, chosen.channel.read(grant, targets)).await)?;
-        context.moved(&link, Some(&chosen), bytes as u64);
+        context.moved(&link, Some(&chosen), bytes as u64, Some(began));
         Ok(())
     }
 }

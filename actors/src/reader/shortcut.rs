@@ -7,7 +7,7 @@ use tensorferry_protocol::{
     layout::ColumnLayout,
     shortcut::LocateAndFetch,
 };
-use tensorferry_transport::message::Deadline;
+use tensorferry_transport::{clock, message::Deadline};
 
 use crate::session::ClientContext;
 
@@ -38,6 +38,7 @@ pub(super) async fn get(
     }
     let units = links.iter().map(|(id, link)| (*id, link.address.name().into())).collect();
     let request = LocateAndFetch { units, locate };
+    let began = clock::now();
     let reply = context.session.shortcut.call_with(&request, Bytes::new(), deadline).await;
     let (unit, located, mut payload) = match reply {
         Ok(((Some(unit), located), payload)) => (unit, located, payload),
@@ -51,7 +52,7 @@ pub(super) async fn get(
     let (_, link) = links.get(unit).filter(|_| bytes == payload.len() as u64).ok_or_else(|| {
         ErrorKind::Protocol.error("the controller's node sent the wrong number of bytes")
     })?;
-    context.moved(link, None, bytes);
+    context.moved(link, None, bytes, Some(began));
     // Copied, since results are private, writable and aligned.
     let buffers = located.columns.iter().map(|column| {
         let mut buffer = context.allocate(column.bytes())?;

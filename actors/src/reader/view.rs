@@ -125,7 +125,7 @@ async fn pin_units(
             .await;
         let grant = grant.map_err(|error| GetFailure(Some(unit), error))?;
         grant.check(bytes as usize)?;
-        context.moved(&read.link, Some(&chosen), bytes);
+        context.moved(&read.link, Some(&chosen), bytes, None);
         Ok::<_, GetFailure>((unit, Pieces::new(chosen.channel.view(grant)?)))
     });
     Ok(Some(try_join_all(pins).await?.into_iter().collect()))

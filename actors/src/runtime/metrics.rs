@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Instant,
@@ -15,6 +15,12 @@ use tensorferry_protocol::{
     snapshot::{ActorSnapshot, Latencies, MessageCounts},
 };
 use tensorferry_transport::clock;
+
+/// `up` names the build, since two builds may have one version.
+pub(crate) static VERSION: LazyLock<String> = LazyLock::new(|| {
+    let build = std::env::var("TENSORFERRY_BUILD").map(|build| format!("+{build:.8}"));
+    env!("CARGO_PKG_VERSION").to_owned() + &build.unwrap_or_default()
+});
 
 pub(crate) struct Metrics {
     pub(crate) name: String,
@@ -137,6 +143,7 @@ impl Metrics {
             name: self.name.clone(),
             kind: self.kind,
             node: self.node.clone(),
+            version: VERSION.clone(),
             uptime: clock::now() - self.started,
             mailbox_depth: self.mailbox_depth.load(Relaxed),
             mailbox_wait: Latencies::from(&*self.mailbox_wait.lock()),
@@ -150,6 +157,7 @@ impl Metrics {
             bytes_out: self.bytes_out.load(Relaxed),
             links: Vec::new(),
             memory: None,
+            served: Vec::new(),
         }
     }
 }

@@ -6,6 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
+    time::Instant,
 };
 
 use futures::future::join_all;
@@ -17,10 +18,10 @@ use tensorferry_protocol::{
     random_id,
     snapshot::{ActorSnapshot, LinkSnapshot},
 };
-use tensorferry_transport::{ChosenChannel, message::Deadline};
+use tensorferry_transport::{ChosenChannel, clock, message::Deadline};
 
 use super::{LinkRules, Session, Settings, UnitLink};
-use crate::runtime::{Metrics, host_id, io_error};
+use crate::runtime::{LinkMeter, Metrics, host_id, io_error};
 
 #[derive(Clone)]
 pub struct ClientContext {
@@ -32,8 +33,17 @@ pub struct ClientContext {
     node: Option<String>,
     rules: LinkRules,
     /// By the unit's name.
-    used_links: Arc<Mutex<BTreeMap<String, LinkSnapshot>>>,
+    used_links: Arc<Mutex<BTreeMap<String, UsedLink>>>,
     turn: Arc<AtomicUsize>,
+}
+
+/// A link as it was last used.
+struct UsedLink {
+    asked: Transport,
+    transport: Option<Transport>,
+    reason: String,
+    same_host: bool,
+    meter: LinkMeter,
 }
 
 impl ClientContext {
@@ -94,20 +104,32 @@ impl ClientContext {
         deadline: Deadline,
     ) -> Result<ChosenChannel> {
         let chosen = link.channel(deadline).await;
-        self.note(link, chosen.as_ref().map(Some), 0);
+        self.note(link, chosen.as_ref().map(Some), |_| {});
         chosen
     }
 
-    /// Counts payload that went over `chosen`, or else in a message.
-    pub(crate) fn moved(&self, link: &UnitLink, chosen: Option<&ChosenChannel>, bytes: u64) {
+    /// Counts payload that went over `chosen`, or else in a message, in a step that `began` then.
+    pub(crate) fn moved(
+        &self,
+        link: &UnitLink,
+        chosen: Option<&ChosenChannel>,
+        bytes: u64,
+        began: Option<Instant>,
+    ) {
         match self.kind {
             ActorKind::Writer => self.metrics.sent(bytes),
             _ => self.metrics.received(bytes),
         }
-        self.note(link, Ok(chosen), bytes);
+        link.introduce();
+        self.note(link, Ok(chosen), |meter| meter.add(bytes, began, clock::now()));
     }
 
-    fn note(&self, link: &UnitLink, route: Result<Option<&ChosenChannel>, &Error>, bytes: u64) {
+    fn note(
+        &self,
+        link: &UnitLink,
+        route: Result<Option<&ChosenChannel>, &Error>,
+        count: impl FnOnce(&mut LinkMeter),
+    ) {
         const INLINE: &str = "small payloads ride in their messages";
         let (transport, reason) = match route {
             Ok(Some(chosen)) => (Some(chosen.channel.transport()), &*chosen.reason),
@@ -117,13 +139,13 @@ impl ClientContext {
         let (to, asked) = (link.address.name(), link.settings.transport);
         let mut links = self.used_links.lock();
         let Some(used) = links.get_mut(to) else {
-            links.insert(
-                to.into(),
-                LinkSnapshot { to: to.into(), asked, transport, reason: reason.into(), bytes },
-            );
+            let mut meter = LinkMeter::new(clock::now());
+            count(&mut meter);
+            let (reason, same_host) = (reason.into(), link.host == self.host);
+            links.insert(to.into(), UsedLink { asked, transport, reason, same_host, meter });
             return;
         };
-        used.bytes += bytes;
+        count(&mut used.meter);
         // A small call does not hide the channel that large ones use.
         let hides = reason == INLINE && used.asked == asked && used.transport.is_some();
         if !hides && (used.asked, used.transport, &*used.reason) != (asked, transport, reason) {
@@ -142,7 +164,17 @@ impl ClientContext {
     }
 
     pub(crate) fn links(&self) -> Vec<LinkSnapshot> {
-        self.used_links.lock().values().cloned().collect()
+        let now = clock::now();
+        let snapshot = |(to, used): (&String, &UsedLink)| LinkSnapshot {
+            to: to.clone(),
+            asked: used.asked,
+            transport: used.transport,
+            reason: used.reason.clone(),
+            bytes: used.meter.bytes(),
+            same_host: used.same_host,
+            speed: used.meter.speed(now),
+        };
+        self.used_links.lock().iter().map(snapshot).collect()
     }
 
     pub(crate) fn snapshot(&self) -> ActorSnapshot {

@@ -13,11 +13,11 @@ use std::{
 use parking_lot::Mutex;
 use tensorferry_memory::fork::Process;
 use tensorferry_protocol::{
-    ActorKind, ErrorKind, HoldId, Incarnation, LinkSettings, RdmaSettings, Request, Result,
+    ActorKind, ErrorKind, HoldId, HostId, Incarnation, LinkSettings, RdmaSettings, Request, Result,
     Transport,
     cluster::{UnitIdentity, UnitState},
     limits::INLINE_BYTES,
-    unit::{Release, Spans},
+    unit::{Introduce, Release, Spans},
 };
 use tensorferry_transport::{
     ChosenChannel, Grant, Token, Workers,
@@ -53,6 +53,8 @@ impl LinkRules {
 pub(crate) struct Links {
     controller_address: String,
     token: Token,
+    /// Who is at this end, for operators.
+    client: Arc<str>,
     workers: Workers,
     nodes: Mutex<BTreeMap<String, Arc<Link>>>,
     /// A writer and a reader that ask for the same share one.
@@ -60,9 +62,16 @@ pub(crate) struct Links {
 }
 
 impl Links {
-    pub(crate) fn new(controller_address: &str, token: Token) -> Self {
+    pub(crate) fn new(controller_address: &str, token: Token, client: &str) -> Self {
         let (workers, nodes, units) = Default::default();
-        Self { controller_address: controller_address.into(), token, workers, nodes, units }
+        Self {
+            controller_address: controller_address.into(),
+            token,
+            client: client.into(),
+            workers,
+            nodes,
+            units,
+        }
     }
 
     pub(crate) fn workers(&self) -> &Workers {
@@ -85,6 +94,7 @@ impl Links {
             Arc::new(UnitLink {
                 address: self.node(unit.address.as_deref()).actor(&unit.name),
                 incarnation: unit.incarnation,
+                host: unit.host,
                 settings: settings.clone(),
                 writes: Quota::of(unit),
                 reads: Quota::of(unit),
@@ -92,6 +102,8 @@ impl Links {
                 open: Mutex::default(),
                 opening: Default::default(),
                 last_hold: AtomicU64::new(0),
+                client: self.client.clone(),
+                introduced_on: AtomicU64::new(u64::MAX),
             })
         });
         link.clone()
@@ -118,6 +130,7 @@ impl Links {
 pub(crate) struct UnitLink {
     pub address: Address,
     pub incarnation: Incarnation,
+    pub host: HostId,
     pub settings: LinkSettings,
     pub writes: Quota,
     pub reads: Quota,
@@ -126,9 +139,21 @@ pub(crate) struct UnitLink {
     open: Mutex<Option<(ChosenChannel, Option<u64>)>>,
     opening: tokio::sync::Mutex<()>,
     last_hold: AtomicU64,
+    client: Arc<str>,
+    /// The connection on which the unit was last told that name.
+    introduced_on: AtomicU64,
 }
 
 impl UnitLink {
+    /// Tells the unit whose the open connection is, once.
+    pub(crate) fn introduce(&self) {
+        if let Some(connection) = self.address.link().connection_id()
+            && self.introduced_on.swap(connection, Relaxed) != connection
+        {
+            self.address.notify(&Introduce { client: self.client.to_string() });
+        }
+    }
+
     /// Whether a payload of this size rides in its message. Messages go over ZMQ, so it never does
     /// where another transport was asked for by name.
     pub(crate) fn is_inline(&self, bytes: u64) -> bool {
@@ -160,6 +185,7 @@ impl UnitLink {
         let chosen =
             Box::pin(open_channel(&self.address, &self.settings, &self.workers, deadline)).await?;
         *self.open.lock() = Some((chosen.clone(), self.address.link().connection_id()));
+        self.introduce();
         Ok(chosen)
     }
 

@@ -11,9 +11,10 @@ use tensorferry_protocol::{
     Error, ErrorKind, Outcome, Request, Result, SessionId,
     cluster::{ClusterView, UnitIdentity, ViewCluster},
     controller::CONTROLLER,
+    events::{EventKind, Notice},
     lease::LeaseId,
     limits::{HEARTBEAT_INTERVAL, SESSION_REDIAL},
-    random_id,
+    random_id, readable,
     session::{Change, ChangeId, CloseSession, Heartbeat, OpenSession, SessionChange, Settled},
     shortcut::SHORTCUT,
     snapshot::ActorSnapshot,
@@ -131,7 +132,7 @@ impl Attempts {
 
 impl Session {
     pub(crate) fn new(settings: &Settings, client: String) -> Arc<Self> {
-        let links = Links::new(&settings.address, settings.token.clone());
+        let links = Links::new(&settings.address, settings.token.clone(), &client);
         // A node's own writers and readers keep nothing from one use to the next.
         if settings.node.is_none() {
             links.node(None).stay_with_one_catalog(client.clone());
@@ -241,6 +242,13 @@ impl Session {
         let mut standing = self.standing.lock();
         standing.id.filter(|&own| own == session)?;
         Some(standing.open_sequences.get_mut(&take)?.insert(Delivery::default()).clone())
+    }
+
+    /// Tells operators what this client did. `what` completes a sentence about it.
+    pub(crate) async fn tell(&self, kind: EventKind, what: &str, deadline: Deadline) {
+        let (subject, message) = (self.client.clone(), format!("{:?} {what}", self.client));
+        let notice = Notice { kind, subject, message: readable::with_marks(message) };
+        let _ = self.controller.call(&notice, deadline).await;
     }
 
     pub(crate) fn is_open(&self) -> bool {

@@ -12,6 +12,7 @@ use super::{
     story::{CLIENTS, Story},
 };
 use crate::writer::{DrainUnits, SaveCheckpoint};
+use tensorferry_protocol::copies::DrainMode;
 
 /// Half are brief, and the others last about as long as the controller's patience, or longer.
 fn fault_time() -> Duration {
@@ -52,8 +53,11 @@ impl Story {
         let node = pick(usize::from(!cluster.home_has_unit)..NODES.len());
         cluster.wait_until_whole().await;
         if cluster.replicas == 1 || one_in(3) {
-            let drain =
-                DrainUnits { units: vec![unit_name(node)], partly: false, timeout: TIMEOUT };
+            let drain = DrainUnits {
+                units: vec![unit_name(node)],
+                mode: DrainMode::Whole,
+                timeout: TIMEOUT,
+            };
             if cluster.operator.run(drain, 10 * TIMEOUT, None).await.is_err()
                 && cluster.replicas == 1
             {

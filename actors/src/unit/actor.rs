@@ -5,14 +5,20 @@ use std::{rc::Rc, sync::Arc};
 use actix::{Actor, Addr, Context, Handler, Message};
 use tensorferry_memory::{Arena, Pinned};
 use tensorferry_protocol::{ErrorKind, RdmaSettings, Result};
-use tensorferry_transport::Gateway;
+use tensorferry_transport::{Gateway, clock};
 use tokio::sync::{Notify, oneshot};
 
-use super::{copier::Copier, state::State, warmer::Warmer};
+use super::{
+    clients::{Clients, Holding},
+    copier::Copier,
+    state::State,
+    warmer::Warmer,
+};
 use crate::runtime::{Disconnected, Metrics};
 
 pub(crate) struct Unit {
     pub(super) state: State,
+    pub(super) clients: Clients,
     pub(super) arena: Arc<Arena>,
     pub(super) gateway: Arc<Gateway>,
     pub(super) rdma: RdmaSettings,
@@ -61,9 +67,16 @@ pub(super) async fn on_unit<T: Send + 'static>(
 }
 
 /// Unpins when the last user of a hold lets go, on whichever thread that is.
-pub(super) struct PinGuard(pub Option<Pinned>, pub Addr<Unit>);
+pub(super) struct PinGuard(Option<Unpin>, Addr<Unit>);
 
-struct Unpin(Pinned);
+struct Unpin(Pinned, Option<Holding>);
+
+impl PinGuard {
+    /// A pin for the unit's own work has no `holding`.
+    pub(super) fn new(pinned: Pinned, holding: Option<Holding>, unit: Addr<Unit>) -> Self {
+        Self(Some(Unpin(pinned, holding)), unit)
+    }
+}
 
 impl Message for Unpin {
     type Result = ();
@@ -71,14 +84,15 @@ impl Message for Unpin {
 
 impl Drop for PinGuard {
     fn drop(&mut self) {
-        self.0.take().into_iter().for_each(|pinned| self.1.do_send(Unpin(pinned)));
+        self.0.take().into_iter().for_each(|unpin| self.1.do_send(unpin));
     }
 }
 
 impl Handler<Unpin> for Unit {
     type Result = ();
 
-    fn handle(&mut self, Unpin(pinned): Unpin, _: &mut Context<Self>) {
+    fn handle(&mut self, Unpin(pinned, holding): Unpin, _: &mut Context<Self>) {
+        holding.into_iter().for_each(|holding| self.clients.release(holding, clock::now()));
         self.state.unpin(pinned);
         self.report_if_due();
     }
@@ -89,6 +103,7 @@ impl Handler<Disconnected> for Unit {
 
     fn handle(&mut self, Disconnected(peer): Disconnected, _: &mut Context<Self>) {
         self.gateway.disconnected(peer);
+        self.clients.disconnect(peer);
     }
 }
 

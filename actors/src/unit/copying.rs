@@ -27,7 +27,8 @@ impl Unit {
     pub(super) fn start_copy(&mut self, order: CopyOrder, context: &Context<Self>) {
         let copier = &mut self.copier;
         let links = (copier.links.upgrade()).unwrap_or_else(|| {
-            Arc::new(Links::new(&copier.controller_address, copier.token.clone()))
+            let name = format!("unit {}", self.state.name());
+            Arc::new(Links::new(&copier.controller_address, copier.token.clone(), &name))
         });
         copier.links = Arc::downgrade(&links);
         copier.keep_only(None);
@@ -76,7 +77,8 @@ impl Job {
         let begin = self.on_unit(move |unit, context| {
             let (parts, pins) = unit.state.begin_copies(&extents, &outline)?;
             unit.warmer.stay_ahead_of(unit.state.store().high_water());
-            let pins = pins.into_iter().map(|pinned| PinGuard(Some(pinned), context.address()));
+            let pins =
+                pins.into_iter().map(|pinned| PinGuard::new(pinned, None, context.address()));
             Result::<(_, Keepalive)>::Ok((parts, Arc::new(Vec::from_iter(pins))))
         });
         let (mut parts, pins) = begin.await??;

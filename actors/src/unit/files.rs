@@ -28,7 +28,7 @@ struct Held {
 impl Unit {
     fn held(&mut self, ranges: &[ExtentRange], context: &Context<Self>) -> Result<Held> {
         let (pinned, spans) = self.state.pin(ranges)?;
-        let pin = Arc::new(PinGuard(Some(pinned), context.address()));
+        let pin = Arc::new(PinGuard::new(pinned, None, context.address()));
         Ok(Held { arena: self.arena.clone(), spans: Pieces::new(spans), pin })
     }
 

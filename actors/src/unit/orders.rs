@@ -54,7 +54,11 @@ impl Follower {
                 if let Some(order) = orders.and_then(|orders| unit.state.carry_out(orders)) {
                     unit.start_copy(order, context);
                 }
-                unit.state.poll(clock::now())
+                let mut poll = unit.state.poll(clock::now());
+                if poll.pinned_bytes > 0 && unit.state.is_crowded() {
+                    poll.largest_pin = unit.clients.largest_pin();
+                }
+                poll
             });
             let poll = poll.await?;
             orders = tokio::select! {

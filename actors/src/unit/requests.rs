@@ -8,9 +8,9 @@ use tensorferry_memory::{Caching, total_bytes};
 use tensorferry_protocol::{
     ErrorKind, HoldId, Request, Result, codec,
     copies::ListLiveRanges,
-    limits::INLINE_BYTES,
+    limits::{INLINE_BYTES, NAME_BYTES},
     snapshot::{ActorSnapshot, Inspect},
-    unit::{Abandon, ExtentRange, Fetch, Pin, Release, Reserve, Spans, StoreInline},
+    unit::{Abandon, ExtentRange, Fetch, Introduce, Pin, Release, Reserve, Spans, StoreInline},
 };
 use tensorferry_transport::{
     Access, ChannelOffer, OpenChannel, PinnedRange, message::PeerId, rdma::Negotiate,
@@ -59,6 +59,7 @@ impl Handle<StoreInline> for Unit {
         let (StoreInline { incarnation, extent, has_turn }, bytes) = (store, payload.len() as u64);
         let spans = self
             .create(NewExtent { meant_for: incarnation, id: extent, bytes, has_turn }, call.now)?;
+        self.clients.count_inline(call.peer, bytes, call.now);
         self.arena.copy_in(&spans, &[&payload[..]], Caching::Keep)
     }
 }
@@ -70,7 +71,16 @@ impl Handle<Fetch> for Unit {
         let mut payload = vec![0; total_bytes(&spans)];
         self.arena.copy_out(&spans, &mut [&mut payload[..]], Caching::Keep)?;
         self.metrics.sent(payload.len() as u64);
+        self.clients.count_inline(call.peer, payload.len() as u64, call.now);
         call.payload_out = payload.into();
+        Ok(())
+    }
+}
+
+impl Handle<Introduce> for Unit {
+    fn serve(&mut self, Introduce { client }: Introduce, call: &mut RequestContext) -> Result<()> {
+        NAME_BYTES.check(client.len())?;
+        self.clients.name(call.peer, client, call.now);
         Ok(())
     }
 }
@@ -136,8 +146,10 @@ impl Handler<Call<Negotiate>> for Unit {
 }
 
 impl Handle<Inspect> for Unit {
-    fn serve(&mut self, _: Inspect, _: &mut RequestContext) -> Result<ActorSnapshot> {
-        Ok(ActorSnapshot { memory: Some(self.state.store().snapshot()), ..self.metrics.snapshot() })
+    fn serve(&mut self, _: Inspect, call: &mut RequestContext) -> Result<ActorSnapshot> {
+        let (memory, served) =
+            (Some(self.state.store().snapshot()), self.clients.snapshot(call.now));
+        Ok(ActorSnapshot { memory, served, ..self.metrics.snapshot() })
     }
 }
 
@@ -157,7 +169,8 @@ impl Unit {
         call: &RequestContext,
     ) -> Result<Spans> {
         let (pinned, spans) = self.state.pin(ranges)?;
-        let pin = Box::new(PinGuard(Some(pinned), call.context.address()));
+        let holding = self.clients.hold(call.peer, total_bytes(&spans) as u64, access, call.now);
+        let pin = Box::new(PinGuard::new(pinned, Some(holding), call.context.address()));
         self.gateway.grant(id, PinnedRange { access, spans: spans.clone(), pin })?;
         Ok(spans)
     }

@@ -74,6 +74,11 @@ impl State {
         &self.store
     }
 
+    /// Whether it is full enough for anyone to ask what fills it.
+    pub(super) fn is_crowded(&self) -> bool {
+        self.is_wanted || self.store.free_bytes() < self.identity.capacity_bytes / 2
+    }
+
     pub(super) fn refuse_writes(&mut self) {
         self.is_stopping = true;
     }
@@ -172,6 +177,7 @@ impl State {
             done: self.done,
             free_bytes: self.store.free_bytes(),
             pinned_bytes: self.store.snapshot().pinned_bytes,
+            largest_pin: None,
             undecided,
             mismatch: self.mismatch.clone(),
         }

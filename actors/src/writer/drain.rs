@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tensorferry_protocol::{
     Error, ErrorKind, Result,
-    copies::{Drain, DrainStep},
+    copies::{Drain, DrainMode, DrainStep},
     limits::UNIT_PATIENCE,
 };
 use tensorferry_transport::message::Deadline;
@@ -15,8 +15,7 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct DrainUnits {
     pub units: Vec<String>,
-    /// Moves what fits, where the rest would otherwise make it refuse.
-    pub partly: bool,
+    pub mode: DrainMode,
     /// For each request to the controller.
     pub timeout: Duration,
 }
@@ -50,7 +49,7 @@ impl Operation for DrainUnits {
         let patience = Deadline::traced(UNIT_PATIENCE.min(deadline.remaining()), deadline.trace);
         let is_down = |error: &Error| error.kind() == ErrorKind::Unavailable;
         let bytes = retry!(patience, async {
-            let begun = finish(DrainStep::Begin { partly: self.partly }).await;
+            let begun = finish(DrainStep::Begin(self.mode)).await;
             begun.map_err(|error| Failed::for_now_if(is_down, error))
         })
         .await?;

@@ -260,13 +260,14 @@ impl PutUnderWay<'_> {
         }
     }
 
-    /// A cluster with replicas is meant to be mended while its calls wait, and a slow unit that
-    /// the controller still hears from may only be busy.
+    /// A cluster with replicas is meant to be mended while its calls wait, a slow unit that the
+    /// controller still hears from may only be busy, and a drained one may be about to restart.
     fn waits_for_units(&self) -> bool {
         let (cluster, suspects) = (&self.view.cluster, &self.context.session.suspects);
         let is_busy = |unit: &UnitView| {
-            unit.state == UnitState::Up
-                && (self.slow_units.contains(&unit.id) || suspects.contains(&unit.identity))
+            unit.state == UnitState::Draining
+                || unit.state == UnitState::Up
+                    && (self.slow_units.contains(&unit.id) || suspects.contains(&unit.identity))
         };
         cluster.replicas > 1 || cluster.units.iter().any(is_busy)
     }

@@ -9,7 +9,7 @@ use tensorferry_protocol::{
     cluster::UnitView,
     unit::{Abandon, Reserve, StoreInline},
 };
-use tensorferry_transport::{ChosenChannel, Grant, message::Deadline};
+use tensorferry_transport::{ChosenChannel, Grant, clock, message::Deadline};
 
 use super::plan::PlannedExtent;
 use crate::session::{ClientContext, UnitLink};
@@ -98,11 +98,11 @@ impl Delivery<'_> {
         let (incarnation, extent, bytes) = (link.incarnation, *extent, *bytes);
         if link.is_inline(bytes) {
             // A copy, since the socket's queue may outlive this call and the caller's buffers.
-            let payload = Bytes::from(sources.concat());
+            let (payload, began) = (Bytes::from(sources.concat()), clock::now());
             link.address
                 .call_with(&StoreInline { incarnation, extent, has_turn }, payload, deadline)
                 .await?;
-            context.moved(link, None, bytes);
+            context.moved(link, None, bytes, Some(began));
             return Ok(None);
         }
         let chosen = context.channel(link, deadline).await?;
@@ -119,12 +119,13 @@ impl Delivery<'_> {
         grant: Grant,
         deadline: Deadline,
     ) -> Result<(), (UnitId, Error)> {
+        let began = clock::now();
         let written = self
             .link
             .in_time(deadline, chosen.channel.write(grant, self.extent.sources.clone()))
             .await;
         self.link.checked(&chosen, written).map_err(|error| (self.unit, error))?;
-        context.moved(&self.link, Some(&chosen), self.extent.bytes);
+        context.moved(&self.link, Some(&chosen), self.extent.bytes, Some(began));
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use tensorferry_protocol::{
     shortcut::{StoreAndCommit, Withdraw},
     unit::StoreInline,
 };
-use tensorferry_transport::message::Deadline;
+use tensorferry_transport::{clock, message::Deadline};
 
 use super::plan::PlannedExtent;
 use crate::session::{Attempts, ClientContext, Failed, UnitLink};
@@ -58,7 +58,7 @@ impl<'a> Shortcut<'a> {
             StoreAndCommit { unit: link.address.name().into(), store, commit: commit.clone() };
         let payload = extent.sources.concat();
 
-        let mut attempts = Attempts::default();
+        let (mut attempts, began) = (Attempts::default(), clock::now());
         let reply = match session.shortcut.call_with(&request, payload.into(), deadline).await {
             Ok((None, _)) => return Ok(None),
             Ok((Some(committed), _)) => Ok(committed),
@@ -72,7 +72,7 @@ impl<'a> Shortcut<'a> {
         };
         let committed =
             reply.map_err(|error| session.conclude::<Commit>(change_id, &attempts, error))?;
-        context.moved(&link, None, extent.bytes);
+        context.moved(&link, None, extent.bytes, Some(began));
         Ok(Some(committed))
     }
 }

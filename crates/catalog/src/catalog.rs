@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tensorferry_protocol::{Placement, SessionId, cluster::Epoch, limits};
+use tensorferry_protocol::{Placement, SessionId, cluster::Epoch, events::Notice, limits};
 use tensorferry_stored::CatalogSnapshot;
 
 use crate::{
@@ -24,9 +24,12 @@ use crate::{
         listings::Listings,
         liveness::{ClosedSessions, Livenesses},
         moves::Moves,
+        notices::Notices,
         reports::Reports,
+        retrying::Retrying,
         row_waiters::RowWaiters,
         space_waiters::SpaceWaiters,
+        task_rates::TaskRates,
         unit_connections::UnitConnections,
         waiting::Waiting,
     },
@@ -69,6 +72,9 @@ pub struct Catalog {
     pub(crate) closed_sessions: ClosedSessions,
     pub(crate) audit: Audit,
     pub(crate) reports: Reports,
+    pub(crate) notices: Notices,
+    pub(crate) task_rates: TaskRates,
+    pub(crate) retrying: Retrying,
     pub(crate) earlier_peers: EarlierPeers,
     pub(crate) connections: UnitConnections,
     pub(crate) grace_periods: GracePeriods,
@@ -103,6 +109,9 @@ impl Catalog {
             closed_sessions: ClosedSessions::default(),
             audit: Audit::default(),
             reports: Reports::default(),
+            notices: Notices::default(),
+            task_rates: TaskRates::default(),
+            retrying: Retrying::default(),
             earlier_peers: EarlierPeers::default(),
             connections: UnitConnections::new(epoch),
             grace_periods: GracePeriods::default(),
@@ -135,6 +144,20 @@ impl Catalog {
 
     pub fn drain_effects(&mut self) -> impl Iterator<Item = Effect> + use<> {
         std::mem::take(&mut self.waiting.effects).into_iter()
+    }
+
+    /// The next thing that operators should be told of.
+    pub fn next_notice(&mut self) -> Option<Notice> {
+        self.notices.unread.pop_front()
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    /// How many rows there are, in all partitions.
+    pub fn row_count(&self) -> u64 {
+        self.state.partitions.values().map(|partition| partition.rows.len() as u64).sum()
     }
 
     /// Makes [`Self::drain_records`] yield every record from now on.

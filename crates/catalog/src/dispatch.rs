@@ -8,7 +8,7 @@ use tensorferry_stored::{CatalogSnapshot, Record};
 use crate::{
     catalog::{Catalog, Settings},
     event::{AnyRequest, Caller, Effect, Event},
-    handlers::{progress::ROWS_EXPLAINED, reply::Handle},
+    handlers::{reply::Handle, shortages::ROWS_EXPLAINED},
     state::State,
     transient::waiting::{Timer, Wait},
 };
@@ -93,7 +93,7 @@ impl Catalog {
             Event::TakeOver { records_lost } => self.take_over(records_lost),
             Event::FirstRowId(first) => self.start_row_ids_at(first),
             Event::Synced(count) => self.note_synced(count),
-            Event::JournalRefuses(refusal) => self.journal.refusal = refusal,
+            Event::JournalRefuses(refusal) => self.note_refusal(refusal),
         }
         self.serve_waiters();
         // Whoever was waiting for this change hears of it first.
@@ -119,6 +119,7 @@ impl Catalog {
                 Timer::Limit(partition) => self.review_limit_waiters(partition),
                 Timer::Listing(listing) => self.drop_listing(listing),
                 Timer::Audit => self.continue_audit(),
+                Timer::Evictions => self.tell_evictions(),
             }
         }
     }

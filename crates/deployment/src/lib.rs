@@ -11,6 +11,7 @@ mod placement;
 mod quantity;
 mod read;
 mod source;
+mod survival;
 mod table_reader;
 mod write;
 
@@ -20,6 +21,7 @@ pub use address::{
 pub use model::{Actor, Affinity, ClusterSettings, Deployment, Labels, LinkRule, Node, Ssh};
 pub use quantity::{format_size, parse_duration, parse_size};
 pub use source::{Format, read_text, read_token};
+pub use survival::Survival;
 pub use table_reader::TableReader;
 pub use tensorferry_protocol::{Error, Result};
 

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use tensorferry_protocol::{ActorKind, LinkSettings, Placement, RdmaSettings, limits};
+use tensorferry_protocol::{
+    ActorKind, LinkSettings, Placement, RdmaSettings, limits, snapshot::PlacedActor,
+};
 
 use crate::{Result, format_size, invalid, quoted_list};
 
@@ -190,6 +192,20 @@ impl Deployment {
     /// The actors placed on the node of this name.
     pub fn actors_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Actor> + Clone {
         self.actors.iter().filter(move |actor| actor.node == node)
+    }
+
+    /// Every actor, as the controller lists it for operators.
+    pub fn placed_actors(&self) -> Vec<PlacedActor> {
+        let home = &self.controller_node().name;
+        let others = self.nodes.iter().filter(|node| node.name != *home);
+        let addresses = BTreeMap::from_iter(others.map(|node| (&node.name, &node.address)));
+        let placed = |Actor { name, kind, node, .. }: &Actor| PlacedActor {
+            name: name.clone(),
+            kind: *kind,
+            node: node.clone(),
+            address: addresses.get(node).map(ToString::to_string),
+        };
+        self.actors.iter().map(placed).collect()
     }
 
     pub fn actors_of(&self, kind: ActorKind) -> impl Iterator<Item = &Actor> + Clone {

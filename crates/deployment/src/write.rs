@@ -9,29 +9,34 @@ impl Deployment {
     /// A JSON deployment file that gives the same nodes, actors and links. It leaves out `ssh`
     /// and `run_dir`, which only `up` reads.
     pub fn to_json(&self) -> String {
-        let cluster = &self.cluster;
         let groups = self.actors.chunk_by(|one, other| one.group == other.group);
-        let state_dir = cluster.state_dir.as_ref().map(|path| json!(path.to_string_lossy()));
         let mut file = json!({
             "format": FORMAT,
-            "cluster": {
-                "name": cluster.name,
-                "placement": cluster.placement,
-                "replicas": cluster.replicas,
-                "state_dir": state_dir.or(cluster.declines_journal.then_some(json!(false))),
-                "sync": cluster.sync,
-                "token_file": cluster.token_file.as_ref().map(|path| path.to_string_lossy()),
-                "insecure": cluster.insecure,
-                "session_timeout": cluster.session_timeout.map(|timeout| format!("{timeout:?}")),
-                "unit_timeout": cluster.unit_timeout.map(|timeout| format!("{timeout:?}")),
-                "copy_rate": cluster.copy_bytes_per_second,
-            },
+            "cluster": self.cluster_json(),
             "node": self.nodes.iter().map(node).collect::<Value>(),
             "actor": groups.map(group).collect::<Value>(),
             "link": self.links.iter().map(link).collect::<Value>(),
         });
         drop_unset(&mut file);
         format!("{file:#}\n")
+    }
+
+    /// That file's `cluster` table, with null for what is unset.
+    pub fn cluster_json(&self) -> Value {
+        let cluster = &self.cluster;
+        let state_dir = cluster.state_dir.as_ref().map(|path| json!(path.to_string_lossy()));
+        json!(            {
+            "name": cluster.name,
+            "placement": cluster.placement,
+            "replicas": cluster.replicas,
+            "state_dir": state_dir.or(cluster.declines_journal.then_some(json!(false))),
+            "sync": cluster.sync,
+            "token_file": cluster.token_file.as_ref().map(|path| path.to_string_lossy()),
+            "insecure": cluster.insecure,
+            "session_timeout": cluster.session_timeout.map(|timeout| format!("{timeout:?}")),
+            "unit_timeout": cluster.unit_timeout.map(|timeout| format!("{timeout:?}")),
+            "copy_rate": cluster.copy_bytes_per_second,
+        })
     }
 }
 

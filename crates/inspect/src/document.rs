@@ -1,11 +1,11 @@
 //! A status as JSON. Members may be added to format 1, but none may change.
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tensorferry_protocol::{
-    progress::{PartitionProgress, Waiter},
-    snapshot::Latencies,
+    progress::{HeldLease, PartitionProgress, Shortage, TaskProgress, Waiter},
+    snapshot::{Latencies, LinkSnapshot, LinkSpeed, ServedLink},
 };
 
 use crate::{ActorStatus, Status, findings};
@@ -35,25 +35,49 @@ pub(crate) fn with_partitions<'a>(
         "memory": status.memory(),
         "redundancy": status.progress.redundancy,
         "partitions": Value::from_iter(partitions.map(partition)),
+        "tasks": status.progress.tasks,
         "waiting_puts": Value::from_iter(waiting_puts),
     })
 }
 
 fn nodes(status: &Status) -> Value {
-    let mut nodes = BTreeMap::<_, Vec<_>>::new();
-    for actor in &status.actors {
-        let address = actor.placed.address.as_ref().unwrap_or(&status.address);
-        nodes.entry((&actor.placed.node, address)).or_default().push(actor);
-    }
-    Value::from_iter(nodes.into_iter().map(|((name, address), actors)| {
-        let answers = actors.iter().any(|actor| actor.snapshot.is_some());
+    Value::from_iter(status.nodes().into_iter().map(|node| {
         json!({
-            "name": name,
-            "address": address,
-            "state": if answers { "up" } else { "down" },
-            "actors": Value::from_iter(actors.iter().map(|actor| &*actor.placed.name)),
+            "name": node.name,
+            "address": node.address,
+            "state": node.state(),
+            "version": node.version,
+            "actors": Value::from_iter(node.actors.iter().map(|actor| &*actor.placed.name)),
         })
     }))
+}
+
+fn seconds(time: Option<Duration>) -> Option<f64> {
+    time.map(|time| time.as_secs_f64())
+}
+
+fn with_speed(mut link: Value, speed: &LinkSpeed) -> Value {
+    link["bytes_per_second"] = json!(speed.bytes_per_second);
+    link["busy_bytes_per_second"] = json!(speed.busy_bytes_per_second);
+    link["latency_seconds"] = json!(seconds(speed.latency));
+    link
+}
+
+fn link(link: &LinkSnapshot) -> Value {
+    let LinkSnapshot { to, asked, transport, reason, bytes, speed, .. } = link;
+    let link = json!({
+        "to": to, "asked": asked, "transport": transport, "reason": reason, "bytes": bytes,
+    });
+    with_speed(link, speed)
+}
+
+fn served(link: &ServedLink) -> Value {
+    let ServedLink { client, bytes, speed, pinned_bytes, views, pinned_for } = link;
+    let link = json!({
+        "client": client, "bytes": bytes, "pinned_bytes": pinned_bytes, "views": views,
+        "pinned_seconds": seconds(*pinned_for),
+    });
+    with_speed(link, speed)
 }
 
 fn actor(actor: &ActorStatus) -> Value {
@@ -76,7 +100,9 @@ fn actor(actor: &ActorStatus) -> Value {
     document["messages"] = Value::from_iter(messages);
     document["bytes_in"] = json!(snapshot.bytes_in);
     document["bytes_out"] = json!(snapshot.bytes_out);
-    document["links"] = json!(snapshot.links);
+    document["links"] = Value::from_iter(snapshot.links.iter().map(link));
+    document["served"] = Value::from_iter(snapshot.served.iter().map(served));
+    document["version"] = json!(snapshot.version);
     document["memory"] = json!(snapshot.memory);
     document
 }
@@ -93,27 +119,38 @@ pub(crate) fn percentiles(latencies: &Latencies) -> Value {
 }
 
 fn partition(partition: &PartitionProgress) -> Value {
-    let PartitionProgress { summary, cache, limit, held_back, tasks, waiters } = partition;
+    let PartitionProgress { summary, cache, limit, held_back, tasks, waiters, .. } = partition;
     json!({
         "name": summary.name,
         "rows": summary.rows,
         "bytes": summary.bytes,
         "sealed": summary.sealed,
-        "cache": cache,
+        "cache": cache.is_some(),
+        "cache_counts": cache,
         "limit": limit,
         "held_back_puts": held_back.as_ref().map_or(0, |held| held.puts),
-        "tasks": tasks,
+        "tasks": Value::from_iter(tasks.iter().map(task)),
         "waiters": Value::from_iter(waiters.iter().map(waiter)),
     })
 }
 
+fn task(task: &TaskProgress) -> Value {
+    let lease = |HeldLease { holder, rows, age }: &HeldLease| json!({ "holder": holder, "rows": rows, "age_seconds": age.as_secs_f64() });
+    let mut document = json!(task);
+    document["leases"] = task.leases.iter().map(lease).collect();
+    document
+}
+
 fn waiter(waiter: &Waiter) -> Value {
+    let Shortage { ready, missing, lacking, present } = &waiter.shortage;
     json!({
         "client": Some(&waiter.client).filter(|client| !client.is_empty()),
         "task": waiter.task,
         "waited_seconds": waiter.waited.as_secs_f64(),
         "wanted": waiter.wanted,
-        "ready": waiter.ready,
-        "lacking": Value::from_iter(waiter.lacking.iter().map(|(field, rows)| (field, *rows))),
+        "ready": ready,
+        "missing_rows": missing,
+        "present_fields": present,
+        "lacking": Value::from_iter(lacking.iter().map(|(field, rows)| (field, *rows))),
     })
 }

@@ -1,18 +1,16 @@
-//! Says in sentences what is down or failing, and what holds the pipeline up.
+//! Says in sentences what is down, failing, stalled or odd.
 
 use std::time::Duration;
 
 use serde::Serialize;
 use tensorferry_protocol::{
     cluster::UnitState,
-    progress::{EmptyStart, PartitionProgress, Progress, Waiter},
-    readable,
+    progress::{EmptyStart, PartitionProgress, Progress},
+    readable::{self, count},
 };
 
-use crate::{Status, status::span};
+use crate::{Status, slow_links::slow_links, stalls::stalls, status::span};
 
-/// A shorter wait is a pipeline's ordinary rhythm.
-const STALL_TIME: Duration = Duration::from_secs(2);
 /// How long a warning says that the cluster came back empty.
 const EMPTY_START_TIME: Duration = Duration::from_secs(60 * 60);
 
@@ -45,7 +43,8 @@ impl Severity {
 /// The gravest come first.
 pub fn findings(status: &Status) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let mut add = |severity, text| findings.push(Finding { severity, text });
+    let mut add =
+        |severity, text| findings.push(Finding { severity, text: readable::with_marks(text) });
     let is_up =
         |unit: &str| status.actors.iter().any(|at| at.placed.name == unit && at.problem.is_none());
     for actor in status.everyone().filter(|actor| !actor.is_unused()) {
@@ -87,24 +86,10 @@ pub fn findings(status: &Status) -> Vec<Finding> {
         let name = &unit.identity.name;
         add(Severity::Warning, format!("unit {name:?} was told to drain, and takes no data"));
     }
-    if let Some(text) = full_store(status) {
-        add(Severity::Stalled, text);
-    }
-    status
-        .progress
-        .partitions
-        .iter()
-        .filter_map(at_limit)
-        .for_each(|text| add(Severity::Stalled, text));
-    let mut stalls: Vec<_> = status.progress.partitions.iter().flat_map(stalls).collect();
-    stalls.sort_by_key(|(waited, _)| std::cmp::Reverse(*waited));
-    stalls.into_iter().for_each(|(_, text)| add(Severity::Stalled, text));
-    status
-        .progress
-        .partitions
-        .iter()
-        .flat_map(unused_rows)
-        .for_each(|text| add(Severity::Warning, text));
+    stalls(status).for_each(|text| add(Severity::Stalled, text));
+    let unused = status.progress.partitions.iter().flat_map(unused_rows);
+    let warnings = slow_links(status).into_iter().chain(unused).chain(mixed_versions(status));
+    warnings.for_each(|text| add(Severity::Warning, text));
     findings.sort_by_key(|finding| finding.severity);
     findings
 }
@@ -125,100 +110,28 @@ fn came_back_empty(start: &EmptyStart) -> Option<(Severity, String)> {
     Some((Severity::Failing, text + " fails until it connects anew"))
 }
 
-fn full_store(status: &Status) -> Option<String> {
-    let puts = &status.progress.waiting_puts;
-    let oldest = puts.first().filter(|put| put.waited >= STALL_TIME)?;
-    let (size, memory) = (|bytes: u64| readable::bytes(bytes as f64), status.memory());
-    let mut text = format!(
-        "a put by {:?} has waited {} for {} of room",
-        oldest.client,
-        span(oldest.waited),
-        size(oldest.bytes)
-    );
-    if puts.len() > 1 {
-        text += &format!(", with {} more behind it", puts.len() - 1);
-    }
-    if memory.capacity_bytes == 0 {
-        return Some(text + ": no storage unit is up");
-    }
-    text += &format!(": {} of {} are free", size(memory.free_bytes), size(memory.capacity_bytes));
-    if memory.pinned_bytes > 0 {
-        text += &format!(", views and transfers pin {}", size(memory.pinned_bytes));
-    }
-    let summaries = status.progress.partitions.iter().map(|partition| &partition.summary);
-    if let Some(largest) = summaries.max_by_key(|at| at.bytes).filter(|at| at.bytes > 0) {
-        text += &format!(", and partition {:?} holds {}", largest.name, size(largest.bytes));
-    }
-    let stuck =
-        puts.iter().filter(|put| put.waited >= STALL_TIME).find_map(|put| put.stuck.as_ref());
-    Some(text + &stuck.map(|why| format!("; {why}")).unwrap_or_default())
-}
-
-fn at_limit(partition: &PartitionProgress) -> Option<String> {
-    let held = partition.held_back.as_ref().filter(|held| held.stalled >= STALL_TIME)?;
-    let (name, time, cause) = (&partition.summary.name, span(held.stalled), &held.cause);
-    Some(format!("partition {name:?} holds back new rows, and has freed none for {time}: {cause}"))
-}
-
 /// Rows that a task will not get by itself.
 fn unused_rows(partition: &PartitionProgress) -> impl Iterator<Item = String> {
     let name = &partition.summary.name;
     partition.tasks.iter().flat_map(move |task| {
         let set_aside = (task.set_aside > 0).then(|| {
-            let (task, rows) = (&task.name, rows(task.set_aside));
+            let (task, rows) = (&task.name, count(task.set_aside, "row"));
             format!("task {task:?} has set aside {rows} of partition {name:?}, after too many attempts")
         });
         let left_behind = (task.left_behind > 0).then(|| {
-            let (task, rows) = (&task.name, rows(task.left_behind));
+            let (task, rows) = (&task.name, count(task.left_behind, "row"));
             format!("task {task:?} leaves {rows} of sealed partition {name:?} behind, in incomplete groups")
         });
         set_aside.into_iter().chain(left_behind)
     })
 }
 
-/// One sentence for each task, from its oldest waiter.
-fn stalls(partition: &PartitionProgress) -> Vec<(Duration, String)> {
-    let mut told = Vec::new();
-    let stalled = partition.waiters.iter().filter(|waiter| waiter.waited >= STALL_TIME);
-    let explain = |waiter: &Waiter| {
-        if told.contains(&waiter.task) {
-            return None;
-        }
-        told.push(waiter.task.clone());
-        let who = waiter.task.as_ref().map_or("a reader".into(), |task| format!("task {task:?}"));
-        let (name, wanted) = (&partition.summary.name, rows(waiter.wanted));
-        let (waited, cause) = (span(waiter.waited), cause(partition, waiter));
-        let text = format!("{who} has waited {waited} for {wanted} of partition {name:?}: {cause}");
-        Some((waiter.waited, text))
-    };
-    stalled.filter_map(explain).collect()
-}
-
-pub(crate) fn cause(partition: &PartitionProgress, waiter: &Waiter) -> String {
-    if partition.summary.rows == 0 {
-        return "it has no rows".into();
-    }
-    let mut parts = vec![format!("{} ready", waiter.ready)];
-    parts.extend(waiter.lacking.iter().map(|(field, rows)| format!("{rows} without {field:?}")));
-    if let Some(task) = partition.tasks.iter().find(|at| Some(&at.name) == waiter.task.as_ref()) {
-        let counts =
-            [(task.leased, "on lease"), (task.set_aside, "set aside"), (task.consumed, "consumed")];
-        let counts = counts.iter().filter(|(rows, _)| *rows > 0);
-        parts.extend(counts.map(|(rows, what)| format!("{rows} {what}")));
-        let taken = task.leased + task.set_aside + task.consumed;
-        let others = partition.summary.rows.saturating_sub(waiter.ready + taken);
-        if waiter.ready >= waiter.wanted {
-            parts.push("but its sampler can make no batch of them".into());
-        } else if waiter.lacking.is_empty() {
-            parts.push(match others {
-                0 => "and no more have been put".into(),
-                _ => format!("{others} outside its tag filter"),
-            });
-        }
-    }
-    parts.join(", ")
-}
-
-fn rows(count: u64) -> String {
-    format!("{count} row{}", if count == 1 { "" } else { "s" })
+fn mixed_versions(status: &Status) -> Option<String> {
+    let nodes = status.nodes();
+    let mut known = nodes.iter().filter_map(|node| Some((node.name, node.version?)));
+    let (one, its) = known.next()?;
+    // Nodes that `up` did not start name no build, and hosts of another kind have their own.
+    let release = |version: &str| version.split('+').next().map(String::from);
+    let (other, theirs) = known.find(|(_, version)| release(version) != release(its))?;
+    Some(format!("node {one:?} runs {its}, and node {other:?} runs {theirs}"))
 }

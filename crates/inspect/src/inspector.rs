@@ -10,8 +10,9 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use tensorferry_protocol::{
     ActorKind, Request, Result,
-    cluster::{ClusterView, UnitState},
+    cluster::{ClusterView, UnitIdentity, UnitState},
     controller::CONTROLLER,
+    events::ViewEvents,
     progress::ViewProgress,
     snapshot::{Inspect, Members, PlacedActor, ViewMembers},
 };
@@ -24,6 +25,7 @@ use crate::{ActorStatus, Status};
 
 /// How long an actor has to answer before it counts as down.
 const PATIENCE: Duration = Duration::from_secs(3);
+const EVENTS_SHOWN: u32 = 200;
 
 /// Links to a cluster's nodes, for talking to actors by name. It needs a tokio runtime.
 pub struct Inspector {
@@ -41,6 +43,10 @@ impl Inspector {
         self.ask_controller(&ViewMembers).await
     }
 
+    pub fn unit(&self, unit: &UnitIdentity) -> Address {
+        self.node(unit.address.as_deref()).actor(&unit.name)
+    }
+
     pub fn actor(&self, actor: &PlacedActor) -> Address {
         let name = if actor.kind == ActorKind::Controller { CONTROLLER } else { &actor.name };
         self.node(actor.address.as_deref()).actor(name)
@@ -52,7 +58,12 @@ impl Inspector {
     }
 
     pub(crate) async fn gather(&self, progress: ViewProgress) -> Result<Status> {
-        let (members, progress) = tokio::join!(self.members(), self.ask_controller(&progress));
+        let events = ViewEvents { after: None, limit: Some(EVENTS_SHOWN) };
+        let (members, progress, events) = tokio::join!(
+            self.members(),
+            self.ask_controller(&progress),
+            self.ask_controller(&events)
+        );
         let (Members { cluster, mut actors, view }, mut progress) = (members?, progress?);
         for unit in view.units.iter().map(|unit| &unit.identity) {
             let (name, node, address) =
@@ -67,8 +78,9 @@ impl Inspector {
         let mut actors = self.inspect(actors).await;
         actors.iter_mut().for_each(|actor| check_standing(actor, &view));
         let clients = progress.clients.drain(..).flat_map(ActorStatus::of_client).collect();
-        let address = self.address.clone();
-        let mut status = Status { cluster, address, taken, actors, clients, view, progress };
+        let (address, events) = (self.address.clone(), events?.events);
+        let mut status =
+            Status { cluster, address, taken, actors, clients, view, progress, events };
         status.cut_links_to_down_units();
         Ok(status)
     }
@@ -82,7 +94,7 @@ impl Inspector {
         join_all(actors.into_iter().map(inspect)).await
     }
 
-    pub(crate) async fn ask_controller<R: Request>(&self, request: &R) -> Result<R::Reply> {
+    pub async fn ask_controller<R: Request>(&self, request: &R) -> Result<R::Reply> {
         self.node(None).actor(CONTROLLER).call(request, untraced()).await
     }
 

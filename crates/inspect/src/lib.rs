@@ -2,11 +2,14 @@
 //! else here renders those: as JSON, as tables, as a terminal view, as metrics and as a page.
 
 mod document;
+pub mod events;
 mod findings;
 mod inspector;
 mod metrics;
 mod rates;
 mod server;
+mod slow_links;
+mod stalls;
 mod status;
 pub mod tables;
 pub mod top;

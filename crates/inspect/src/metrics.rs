@@ -1,6 +1,6 @@
 //! One node's snapshots in Prometheus's text format.
 //!
-//! No label names a partition or a client, since jobs make new ones without end.
+//! No label names a client, or a partition other than a cache, since jobs make new ones without end.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,13 +14,13 @@ use prometheus::{
 use tensorferry_protocol::{
     ActorKind,
     cluster::UnitState,
-    progress::Progress,
+    progress::{CacheCounts, Progress},
     snapshot::{ActorSnapshot, Latencies, Members},
 };
 
 use crate::ActorStatus;
 
-/// How many tasks, and how many fields, get a label of their own in a node's life.
+/// How many tasks, and how many fields and caches, get a label of their own in a node's life.
 const NAMES: usize = 64;
 const OTHER: &str = "(other)";
 const BOUNDS_MICROS: [u64; 20] = [
@@ -35,6 +35,7 @@ type Labels<'a> = [(&'static str, &'a str)];
 pub(crate) struct Exporter {
     tasks: Names,
     fields: Names,
+    caches: Names,
 }
 
 #[derive(Default)]
@@ -55,6 +56,7 @@ struct TaskTotals {
     set_aside: u64,
     waiters: u64,
     longest_wait: Duration,
+    oldest_lease: Duration,
 }
 
 impl Exporter {
@@ -85,6 +87,7 @@ impl Exporter {
         if let Some((members, progress)) = controller {
             out.controller(members, progress);
             self.tasks(&mut out, progress);
+            self.caches(&mut out, progress);
         }
         let families: Vec<_> = out.0.into_values().collect();
         TextEncoder::new().encode_to_string(&families).expect("each family has a name and a metric")
@@ -100,20 +103,30 @@ impl Exporter {
                 totals.leased += task.leased;
                 totals.consumed += task.consumed;
                 totals.set_aside += task.set_aside;
+                let oldest = task.leases.first().map(|lease| lease.age).unwrap_or_default();
+                totals.oldest_lease = totals.oldest_lease.max(oldest);
             }
             for waiter in &partition.waiters {
                 let task = waiter.task.as_ref().map_or("(none)", |task| self.tasks.label(task));
                 let totals = tasks.entry(task).or_default();
                 totals.waiters += 1;
                 totals.longest_wait = totals.longest_wait.max(waiter.waited);
-                for (field, _) in &waiter.lacking {
+                for (field, _) in &waiter.shortage.lacking {
                     *fields.entry(self.fields.label(field)).or_default() += 1;
                 }
             }
         }
-        for (task, TaskTotals { ready, leased, consumed, set_aside, waiters, longest_wait }) in
-            tasks
-        {
+        let mut consumed = BTreeMap::<_, u64>::new();
+        for task in &progress.tasks {
+            *consumed.entry(self.tasks.label(&task.name)).or_default() += task.consumed;
+        }
+        for (task, rows) in consumed {
+            let help = "Rows consumed, in partitions that are gone too.";
+            out.counter("task_consumed_rows_total", help, &[("task", task)], rows);
+        }
+        for (task, totals) in tasks {
+            let TaskTotals { ready, leased, consumed, set_aside, waiters, longest_wait, .. } =
+                totals;
             let states = ["ready", "leased", "consumed", "set_aside"];
             for (state, rows) in states.into_iter().zip([ready, leased, consumed, set_aside]) {
                 let labels = [("task", task), ("state", state)];
@@ -122,10 +135,33 @@ impl Exporter {
             let task = [("task", task)];
             out.gauge("task_waiters", "Requests that wait for rows.", &task, waiters);
             out.seconds("task_wait_seconds", "The longest wait under way.", &task, longest_wait);
+            out.seconds(
+                "task_lease_age_seconds",
+                "Of the oldest lease.",
+                &task,
+                totals.oldest_lease,
+            );
         }
         for (field, waiters) in fields {
             let help = "Requests that wait for rows which lack the field.";
             out.gauge("field_waiters", help, &[("field", field)], waiters);
+        }
+    }
+
+    fn caches(&mut self, out: &mut Families, progress: &Progress) {
+        let mut caches = BTreeMap::<_, CacheCounts>::new();
+        for partition in &progress.partitions {
+            let Some(counts) = partition.cache else { continue };
+            let sum = caches.entry(self.caches.label(&partition.summary.name)).or_default();
+            sum.hits += counts.hits;
+            sum.misses += counts.misses;
+            sum.evictions += counts.evictions;
+        }
+        for (cache, CacheCounts { hits, misses, evictions }) in caches {
+            let cache = [("cache", cache)];
+            out.counter("cache_hits_total", "Rows that lookups found.", &cache, hits);
+            out.counter("cache_misses_total", "Rows that lookups did not find.", &cache, misses);
+            out.counter("cache_evictions_total", "Rows that the cache dropped.", &cache, evictions);
         }
     }
 }

@@ -17,7 +17,7 @@ use std::{
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::{
-    Method, StatusCode,
+    Method, StatusCode, Uri,
     header::{self, HeaderValue},
     server::conn::http1,
     service::service_fn,
@@ -152,7 +152,7 @@ impl Routes {
                     let (site, (head, _)) = (site.clone(), request.into_parts());
                     async move {
                         let is_admitted = || site.access.admits(&head.headers, is_own_user);
-                        let response = site.answer(&head.method, head.uri.path(), is_admitted);
+                        let response = site.answer(&head.method, &head.uri, is_admitted);
                         Ok::<_, Infallible>(response.await)
                     }
                 });
@@ -169,12 +169,7 @@ impl Routes {
         }
     }
 
-    async fn answer(
-        &self,
-        method: &Method,
-        path: &str,
-        is_admitted: impl Fn() -> bool,
-    ) -> Response {
+    async fn answer(&self, method: &Method, uri: &Uri, is_admitted: impl Fn() -> bool) -> Response {
         if ![Method::GET, Method::HEAD].contains(method) {
             let refusal = response(StatusCode::METHOD_NOT_ALLOWED, TEXT, "this is read-only\n");
             return with(refusal, header::ALLOW, "GET, HEAD");
@@ -189,7 +184,7 @@ impl Routes {
         };
         let found = |kind, body: Bytes| response(StatusCode::OK, kind, body);
         let script = |text: &'static str| found("text/javascript; charset=utf-8", text.into());
-        match path {
+        match uri.path() {
             "/healthz" => verdict(self.monitor.health().await),
             "/readyz" => verdict(self.monitor.readiness().await),
             _ if !is_admitted() => self.refusal(),
@@ -201,8 +196,13 @@ impl Routes {
             "/page.css" => found("text/css", include_str!("server/page/page.css").into()),
             "/page.js" => script(include_str!("server/page/page.js")),
             "/drawings.js" => script(include_str!("server/page/drawings.js")),
+            "/tables.js" => script(include_str!("server/page/tables.js")),
+            "/patch.js" => script(include_str!("server/page/patch.js")),
             "/text.js" => script(include_str!("server/page/text.js")),
-            "/live.json" => found("application/json", self.monitor.live().await.into()),
+            "/live.json" => found(
+                "application/json",
+                self.monitor.live(uri.query().unwrap_or_default()).await.into(),
+            ),
             _ => response(StatusCode::NOT_FOUND, TEXT, "try /, /metrics, /healthz or /readyz\n"),
         }
     }
@@ -215,8 +215,9 @@ impl Routes {
                 "ask for this as localhost or by address\n",
             );
         }
-        let text = "give the cluster's token, as a bearer token or as the password; \
-                    `tensorferry token` prints it for the user who started the cluster\n";
+        let text = "give the cluster's read-only token, as a bearer token or as the password; \
+                    `tensorferry token --read-only` prints it for the user who started the \
+                    cluster, and no other token is accepted here\n";
         let refusal = response(StatusCode::UNAUTHORIZED, TEXT, text);
         with(refusal, header::WWW_AUTHENTICATE, r#"Basic realm="tensorferry""#)
     }

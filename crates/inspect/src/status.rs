@@ -2,16 +2,20 @@
 
 use std::{
     cmp::Reverse,
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
     time::{Duration, Instant},
 };
 
 use tensorferry_protocol::{
     SessionId,
     cluster::ClusterView,
+    events::TimedNotice,
     limits::UNIT_SILENCE,
+    meter::RATE_WINDOW,
     progress::{PartitionProgress, Progress},
-    snapshot::{ActorSnapshot, ClientSnapshot, Latencies, MemorySnapshot, PlacedActor},
+    snapshot::{
+        ActorSnapshot, ClientSnapshot, Latencies, LinkSnapshot, MemorySnapshot, PlacedActor,
+    },
 };
 
 /// Messages that flow whether or not anybody uses the cluster.
@@ -19,11 +23,15 @@ const UPKEEP: &[&str] = &[
     "greet",
     "heartbeat",
     "inspect",
+    "introduce",
+    "notice",
     "outline",
     "poll_orders",
     "register_unit",
+    "set_members",
     "survey",
     "view_cluster",
+    "view_events",
     "view_progress",
 ];
 /// Messages whose latency is mostly a wait for somebody else.
@@ -40,6 +48,23 @@ pub struct Status {
     pub view: ClusterView,
     /// Its clients have moved to [`Self::clients`].
     pub progress: Progress,
+    /// The latest, oldest first.
+    pub events: Vec<TimedNotice>,
+}
+
+/// A process of the cluster.
+pub(crate) struct NodeStatus<'a> {
+    pub name: &'a str,
+    pub address: &'a str,
+    /// None if no actor of it answers.
+    pub version: Option<&'a str>,
+    pub actors: Vec<&'a ActorStatus>,
+}
+
+impl NodeStatus<'_> {
+    pub(crate) fn state(&self) -> &'static str {
+        if self.version.is_some() { "up" } else { "down" }
+    }
 }
 
 pub struct ActorStatus {
@@ -54,7 +79,14 @@ pub struct ActorStatus {
 impl ActorStatus {
     pub(crate) fn of_client(client: ClientSnapshot) -> impl Iterator<Item = Self> {
         let ClientSnapshot { session, silence, age, actors } = client;
-        actors.into_iter().map(move |snapshot| {
+        actors.into_iter().map(move |mut snapshot| {
+            // An idle client sends nothing, so its last rates would stand for ever.
+            for LinkSnapshot { speed, .. } in &mut snapshot.links {
+                speed.idle += age;
+                if speed.idle > RATE_WINDOW {
+                    speed.bytes_per_second = 0.0;
+                }
+            }
             let (name, node) = (snapshot.name.clone(), snapshot.node.clone());
             Self {
                 placed: PlacedActor { name, kind: snapshot.kind, node, address: None },
@@ -92,6 +124,20 @@ impl Status {
 
     pub(crate) fn everyone(&self) -> impl Iterator<Item = &ActorStatus> {
         self.actors.iter().chain(&self.clients)
+    }
+
+    /// In order of name.
+    pub(crate) fn nodes(&self) -> Vec<NodeStatus<'_>> {
+        let mut nodes = BTreeMap::<_, Vec<_>>::new();
+        for actor in &self.actors {
+            let address = actor.placed.address.as_ref().unwrap_or(&self.address);
+            nodes.entry((&actor.placed.node, address)).or_default().push(actor);
+        }
+        let nodes = nodes.into_iter().map(|((name, address), actors)| {
+            let version = actors.iter().find_map(|actor| Some(&*actor.snapshot.as_ref()?.version));
+            NodeStatus { name, address, version, actors }
+        });
+        nodes.collect()
     }
 
     /// Of all the units that answered.

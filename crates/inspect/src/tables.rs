@@ -1,17 +1,17 @@
 //! The tables of `status` and `top`.
 
-use std::time::Duration;
+use std::{iter, time::Duration};
 
 use tensorferry_protocol::{
-    progress::{PartitionProgress, TaskProgress},
+    progress::{CacheCounts, PartitionProgress, TaskProgress},
     readable,
-    snapshot::{ActorSnapshot, Latencies},
+    snapshot::{ActorSnapshot, Latencies, ServedLink},
 };
 
 use crate::{
     ActorStatus, Status,
-    findings::cause,
     rates::RecentStatus,
+    stalls::cause,
     status::{WorkTotals, is_upkeep, span},
 };
 
@@ -47,8 +47,15 @@ fn age(time: Option<Duration>) -> TextCell {
 }
 
 fn latency(latencies: Option<&Latencies>, quantile: f64) -> TextCell {
-    let time = latencies.and_then(|latencies| latencies.quantile(quantile));
+    time(latencies.and_then(|latencies| latencies.quantile(quantile)))
+}
+
+fn time(time: Option<Duration>) -> TextCell {
     figure(time.map(|time| time.as_secs_f64()), readable::seconds)
+}
+
+fn share(part: u64, whole: u64) -> TextCell {
+    figure((whole > 0).then(|| 100.0 * part as f64 / whole as f64), |share| format!("{share:.1}%"))
 }
 
 fn shown(status: &Status) -> impl Iterator<Item = &ActorStatus> {
@@ -159,7 +166,8 @@ pub fn messages(status: &Status) -> TextTable<8> {
     TextTable { header: ["actor", "node", "message", "count", "p50", "p99", "max", "errors"], rows }
 }
 
-pub fn links(status: &Status) -> TextTable<7> {
+/// Each link as its writer or reader finds it, and then as its unit does.
+pub fn links(status: &Status) -> TextTable<10> {
     let mut rows = Vec::new();
     for snapshot in snapshots(status) {
         rows.extend(snapshot.links.iter().map(|link| {
@@ -167,20 +175,101 @@ pub fn links(status: &Status) -> TextTable<7> {
                 word(&snapshot.name),
                 word(&snapshot.node),
                 word(&link.to),
+                word(snapshot.kind),
                 word(link.asked),
                 word(link.state()),
                 size(link.bytes),
+                figure(Some(link.speed.bytes_per_second), readable::bytes_per_second),
+                time(link.speed.latency),
                 word(&link.reason),
             ]
         }));
     }
-    TextTable { header: ["from", "node", "to", "asked", "transport", "moved", "why"], rows }
+    for (unit, link) in served(status) {
+        rows.push([
+            word(&link.client),
+            word("-"),
+            word(&unit.name),
+            word("unit"),
+            word("-"),
+            word("-"),
+            size(link.bytes),
+            figure(Some(link.speed.bytes_per_second), readable::bytes_per_second),
+            time(link.speed.latency),
+            word(""),
+        ]);
+    }
+    let header =
+        ["from", "node", "to", "end", "asked", "transport", "moved", "rate", "latency", "why"];
+    TextTable { header, rows }
+}
+
+fn served(status: &Status) -> impl Iterator<Item = (&ActorSnapshot, &ServedLink)> {
+    snapshots(status).flat_map(|unit| unit.served.iter().map(move |link| (unit, link)))
+}
+
+pub fn nodes(status: &Status) -> TextTable<4> {
+    let rows = status
+        .nodes()
+        .into_iter()
+        .map(|node| [node.name, node.address, node.state(), node.version.unwrap_or("-")].map(word));
+    TextTable { header: ["node", "address", "state", "version"], rows: rows.collect() }
+}
+
+pub fn tasks(status: &Status) -> TextTable<3> {
+    let rows = status.progress.tasks.iter().map(|task| {
+        let rate = figure(Some(task.rows_per_second), readable::number);
+        [word(&task.name), rate, count(task.consumed)]
+    });
+    TextTable { header: ["task", "rows/s", "consumed in all"], rows: rows.collect() }
+}
+
+/// Who has rows on lease, and who pins memory.
+pub fn holders(status: &Status) -> TextTable<3> {
+    let mut rows = Vec::new();
+    for partition in &status.progress.partitions {
+        for (task, lease) in partition.tasks.iter().flat_map(|at| iter::repeat(at).zip(&at.leases))
+        {
+            let (leased, name) = (readable::count(lease.rows, "row"), &partition.summary.name);
+            let what = format!("a lease on {leased} of {name:?}, for task {:?}", task.name);
+            rows.push([
+                word(&lease.holder),
+                age(Some(lease.age)),
+                word(readable::with_marks(what)),
+            ]);
+        }
+    }
+    for (unit, link) in served(status).filter(|(_, link)| link.pinned_bytes > 0) {
+        let how =
+            if link.views > 0 { readable::count(link.views, "view") } else { "transfers".into() };
+        let what =
+            format!("{} of {}, in {how}", readable::bytes(link.pinned_bytes as f64), unit.name);
+        rows.push([word(&link.client), age(link.pinned_for), word(what)]);
+    }
+    TextTable { header: ["holder", "for", "holds"], rows }
+}
+
+pub fn caches(status: &Status) -> TextTable<5> {
+    let rows = status.progress.partitions.iter().filter_map(|partition| {
+        let CacheCounts { hits, misses, evictions } = partition.cache?;
+        let name = word(&partition.summary.name);
+        Some([name, count(hits), count(misses), share(hits, hits + misses), count(evictions)])
+    });
+    TextTable { header: ["cache", "hits", "misses", "hit rate", "evictions"], rows: rows.collect() }
+}
+
+pub(crate) fn events(status: &Status) -> TextTable<3> {
+    let rows = (0..).zip(&status.events).map(|(number, event)| {
+        let time = figure(Some(f64::from(number)), |_| crate::events::time(event));
+        [time, word(event.notice.kind.name()), word(&event.notice.message)]
+    });
+    TextTable { header: ["time", "kind", "event"], rows: rows.collect() }
 }
 
 /// A row for each task. Partitions that are waited for come first, then the largest.
 pub fn partitions(status: &Status) -> TextTable<8> {
     let row = |partition: &PartitionProgress, task: Option<&TaskProgress>| {
-        let state = match (partition.summary.sealed, partition.cache) {
+        let state = match (partition.summary.sealed, partition.cache.is_some()) {
             (true, _) => "sealed",
             (_, true) => "cache",
             _ => "open",

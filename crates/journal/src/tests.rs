@@ -11,7 +11,7 @@ use tensorferry_protocol::{
     CellType, DType, ErrorKind, HostId, Incarnation, PutId, Request, SessionId, UnitId,
     cluster::{RegisterUnit, UnitIdentity},
     controller::{Clear, ClearPartition, Commit, Destination, ReserveRows, Selection},
-    copies::{Drain, DrainStep, ReportStopped},
+    copies::{Drain, DrainMode, DrainStep, ReportStopped},
     layout::{ColumnLayout, Extent, PutData, Run},
     lease::{Acknowledge, Confirm},
     queue::{AckMode, Claim, ReadyFilter, Retention, Seal, SetRetention, Take},
@@ -137,7 +137,7 @@ impl Running {
         self.change(Seal { partition: name("p") });
         self.change(ReserveRows { partition: name("q"), count: 2, turn: None });
         self.change(ClearPartition { partition: name("q") });
-        self.ask(Drain { units: vec![name("drained")], step: DrainStep::Begin { partly: true } });
+        self.ask(Drain { units: vec![name("drained")], step: DrainStep::Begin(DrainMode::Urgent) });
         self.ask(OpenSession { session: SessionId(round + 1000), client: "brief".into() });
         self.ask(CloseSession {
             session: SessionId(round + 1000),
@@ -187,8 +187,11 @@ fn copy_of_sample(format: u32) -> TempDir {
 }
 
 /// Outcomes are compared by retrying their changes, since format 1 has them in a form of its own.
+/// The samples' snapshots have no count of finished rows.
 fn without_outcomes(mut snapshot: CatalogSnapshot) -> CatalogSnapshot {
     snapshot.sessions.values_mut().for_each(|session| session.results.clear());
+    let tasks = snapshot.partitions.partitions.iter_mut().flat_map(|at| at.tasks.values_mut());
+    tasks.for_each(|task| task.finished_ever = 0);
     snapshot
 }
 

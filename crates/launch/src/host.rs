@@ -11,7 +11,8 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail};
 use serde::Serialize;
 use tensorferry_access::TOKEN_VARIABLE;
-use tensorferry_deployment::{Deployment, Node, host_and_port};
+use tensorferry_deployment::{Actor, Deployment, Format, Node, host_and_port};
+use tensorferry_protocol::{ActorKind, readable::with_marks};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::Command,
@@ -33,11 +34,27 @@ pub struct Host {
     folder: String,
 }
 
+/// What is in a node's folder.
+pub(super) struct Survey {
+    /// Only the controller's has one.
+    pub roster: String,
+    pub running: Option<Running>,
+}
+
 /// A node that runs.
-pub struct Running {
-    pub settings: String,
+pub(super) struct Running {
+    pub wire_version: u32,
     pub build: String,
     pub token: Option<String>,
+    /// The deployment that it was started with, and the text of that.
+    pub deployment: Deployment,
+    pub file: String,
+}
+
+impl Running {
+    pub(super) fn units<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Actor> {
+        self.deployment.actors_on(node).filter(|actor| actor.kind == ActorKind::Storage)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -80,11 +97,24 @@ impl Host {
         answer.ok_or_else(|| anyhow!("{}: its login shell did not run sh", self.place()))
     }
 
-    pub(super) async fn survey(&self) -> Result<Option<Running>> {
+    pub(super) async fn survey(&self) -> Result<Survey> {
         let answer = self.call("survey").await?;
-        let mut parts = answer.splitn(3, '\n').map(|part| part.trim().to_owned());
-        let (Some(settings), Some(build)) = (parts.next(), parts.next()) else { return Ok(None) };
-        Ok(Some(Running { settings, build, token: parts.next().filter(|token| !token.is_empty()) }))
+        let parts = Vec::from_iter(answer.split('\0').map(str::trim));
+        let roster = parts[0].into();
+        let [_, wire, build, token, file, _] = parts[..] else {
+            return Ok(Survey { roster, running: None });
+        };
+        let deployment = Deployment::parse(file, Format::Json);
+        let running = Running {
+            // The first release had a digest in this place.
+            wire_version: wire.parse().unwrap_or(1),
+            build: build.into(),
+            token: (!token.is_empty()).then(|| token.into()),
+            deployment: deployment
+                .with_context(|| format!("{} runs a later release", self.place()))?,
+            file: file.into(),
+        };
+        Ok(Survey { roster, running: Some(running) })
     }
 
     /// Copies an executable, unless the host already has it. Says whether it did.
@@ -101,9 +131,15 @@ impl Host {
     }
 
     /// Sends SIGTERM, and SIGKILL after `grace`. With `launch`, only to a process that it started.
-    pub async fn stop(&self, grace: Duration, launch: Option<&str>) -> Result<Ending> {
-        let tenths = grace.as_millis().div_ceil(100);
-        let answer = self.call(&format!("stop {tenths} {}", launch.unwrap_or_default())).await?;
+    /// With `moves_rows`, the node first moves what it can to its peers.
+    pub(super) async fn stop(
+        &self,
+        grace: Duration,
+        moves_rows: bool,
+        launch: Option<&str>,
+    ) -> Result<Ending> {
+        let (tenths, launch) = (grace.as_millis().div_ceil(100), launch.unwrap_or_default());
+        let answer = self.call(&format!("stop {tenths} {moves_rows} {launch}")).await?;
         Ok(match answer.trim() {
             "stopped" => Ending::Stopped,
             "killed" => Ending::Killed,
@@ -113,7 +149,7 @@ impl Host {
 
     /// Removes the journal that `up` gave a node which has stopped. With `launch`, only one that
     /// it began.
-    pub async fn remove_journal(&self, launch: Option<&str>) -> Result<()> {
+    pub(super) async fn remove_journal(&self, launch: Option<&str>) -> Result<()> {
         self.call(&format!("remove_journal {}", launch.unwrap_or_default())).await.map(drop)
     }
 
@@ -124,14 +160,14 @@ impl Host {
 
     /// Streams the log, or its last `lines`, to standard output.
     pub async fn show_log(&self, lines: Option<usize>, follow: bool) -> Result<()> {
-        let script = self.script(&(log_call(lines) + if follow { " -F" } else { "" }));
+        let script = self.script(&(log_call(lines) + if follow { " follow" } else { "" }));
         self.run("exec sh -s", script.as_bytes(), Stdio::inherit()).await.map(drop)
     }
 
     /// Names the node and its host, for messages.
     pub fn place(&self) -> String {
         let host = if self.is_local { "this host" } else { self.ssh_host() };
-        format!("node {:?} on {host}", self.node.name)
+        with_marks(format!("node {:?} on {host}", self.node.name))
     }
 
     fn script(&self, call: &str) -> String {
@@ -203,7 +239,7 @@ impl Host {
 }
 
 fn log_call(lines: Option<usize>) -> String {
-    format!("log -n {}", lines.map_or("+1".into(), |lines| lines.to_string()))
+    format!("log {}", lines.map_or("+1".into(), |lines| lines.to_string()))
 }
 
 /// `-i` would take a `%` in the path for one of ssh's own tokens.

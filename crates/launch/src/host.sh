@@ -14,7 +14,7 @@ identity() {
 }
 
 is_running() {
-  [ -s "$dir/process" ] && read -r pid started launch settings build <"$dir/process" &&
+  [ -s "$dir/process" ] && read -r pid started launch wire build <"$dir/process" &&
     [ "$(identity "$pid")" = "$started" ]
 }
 
@@ -24,12 +24,20 @@ lock() {
   flock 9
 }
 
-# Prints the node's settings, build and token if it runs.
+# Prints the roster, and if the node runs its wire version, build, token and file. Each ends in NUL.
 survey() {
+  cat "$dir/roster.json" 2>/dev/null || true
+  printf '\0'
   if is_running; then
-    printf '%s\n%s\n' "$settings" "$build"
-    cat "$dir/token" 2>/dev/null || true
+    printf '%s\0' "$wire" "$build" "$(cat "$dir/token" 2>/dev/null)" "$(cat "$dir/deployment.json")"
   fi
+}
+
+# keep_roster TEXT
+keep_roster() {
+  lock
+  printf '%s' "$1" >"$dir/roster.new"
+  mv -f "$dir/roster.new" "$dir/roster.json"
 }
 
 # Prints the checksum of the copied command, if there is one.
@@ -49,18 +57,18 @@ version() {
   "$@" --version
 }
 
-# start LAUNCH SETTINGS BUILD FILE TOKEN NAME OPTION COMMAND...
+# start LAUNCH WIRE BUILD FILE TOKEN NAME OPTION COMMAND...
 start() {
   lock
   if is_running || [ "$(cat "$dir/undone" 2>/dev/null)" = "$1" ]; then return; fi
   record="$1 $2 $3" name=$6 option=$7
-  rm -f "$dir/token"
-  [ ! -e "$dir/log" ] || mv -f "$dir/log" "$dir/log.previous"
+  export TENSORFERRY_BUILD="$3"
+  rm -f "$dir/token" "$dir/move-nothing"
   (
     umask 077
     printf '%s' "$4" >"$dir/deployment.json"
     [ -z "$5" ] || printf '%s\n' "$5" >"$dir/token"
-    : >"$dir/log"
+    : >>"$dir/log"
     [ -e "$dir/journal" ] || echo "$1" >"$dir/journal-launch"
   )
   shift 7
@@ -69,26 +77,30 @@ start() {
   # This outlives an `up` that is interrupted, and keeps the lock, so no node goes unrecorded.
   (
     trap '' HUP INT
-    setsid "$@" node "$dir/deployment.json" "--name=$name" ${option:+"$option"} >>log 2>&1 9>&- &
+    setsid "$@" node "$dir/deployment.json" "--name=$name" --folder=. ${option:+"$option"} \
+      >>log 2>&1 9>&- &
     echo "$! $(identity $!) $record" >process
   )
 }
 
-# probe FILE COMMAND...: the node's own file may lack nodes that were added since.
-probe() {
-  printf '%s' "$1" >"$dir/probe-$$.json"
-  trap 'rm -f "$dir/probe-$$.json"' EXIT
+# ask QUESTION COMMAND...: the command finds the token beside the question.
+ask() {
+  (umask 077 && mkdir -p "$dir")
+  printf '%s' "$1" >"$dir/question-$$.json"
+  trap 'rm -f "$dir/question-$$.json"' EXIT
   shift
-  "$@" probe --json "$dir/probe-$$.json"
+  "$@" probe --json "$dir/question-$$.json"
 }
 
-# stop TENTHS [LAUNCH]: leaves a process alone that another launch started.
+# stop TENTHS MOVES [LAUNCH]: unless MOVES is true, the node moves no rows to its peers. It leaves
+# a process alone that another launch started.
 stop() {
-  [ -d "$dir" ] || [ $# = 2 ] || return 0
+  [ -d "$dir" ] || [ $# = 3 ] || return 0
   lock
   # That launch's `start` may still be on its way.
-  [ $# = 1 ] || echo "$2" >"$dir/undone"
-  is_running && [ "${2:-$launch}" = "$launch" ] || return 0
+  [ $# = 2 ] || echo "$3" >"$dir/undone"
+  is_running && [ "${3:-$launch}" = "$launch" ] || return 0
+  [ "$2" = true ] || : >"$dir/move-nothing"
   if end TERM "$1"; then
     echo stopped
   elif end KILL 300; then
@@ -121,9 +133,13 @@ end() {
   done
 }
 
-# log TAIL_OPTION...
+# log LINES [follow]: LINES is as tail has it. The older files count too, unless it follows.
 log() {
   [ -e "$dir/log" ] || { echo "it has no log, since \`up\` has not started it" >&2; exit 1; }
   # 141 is SIGPIPE: the reader has seen enough.
-  tail "$@" "$dir/log" || [ $? = 141 ]
+  if [ $# = 2 ]; then
+    tail -n "$1" -F "$dir/log"
+  else
+    cat "$dir/log.3" "$dir/log.2" "$dir/log.1" "$dir/log" 2>/dev/null | tail -n "$1"
+  fi || [ $? = 141 ]
 }

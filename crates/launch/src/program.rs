@@ -2,14 +2,14 @@
 
 use std::{
     ffi::OsString,
-    fs::File,
-    path::PathBuf,
+    fs::{self, File},
+    path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
 use anyhow::{Context, Result, bail};
 
-use super::{Host, shell_word};
+use super::{Host, judge::Judge, question::Question, shell_word};
 
 const VERSION: &str = concat!("tensorferry ", env!("CARGO_PKG_VERSION"));
 
@@ -20,27 +20,54 @@ pub enum Program {
     Installed(Vec<OsString>),
 }
 
+/// The checksum of the file that this code is in: the executable, or Python's extension.
+pub fn own_build() -> Result<String> {
+    let (maps, here) = (fs::read_to_string("/proc/self/maps")?, own_build as *const () as usize);
+    let path = maps.lines().find_map(|line| {
+        let (start, end) = line.split(' ').next()?.split_once('-')?;
+        let [start, end] = [start, end].map(|digits| usize::from_str_radix(digits, 16).ok());
+        (start?..end?).contains(&here).then_some(&line[line.find('/')?..])
+    });
+    checksum(Path::new(path.context("cannot find this program's own file")?))
+}
+
+/// By the tool that also checks the copies.
+fn checksum(path: &Path) -> Result<String> {
+    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let output = Command::new("sha256sum").stdin(file).stderr(Stdio::inherit()).output();
+    let printed = output.context("cannot run sha256sum")?.stdout;
+    let checksum = String::from_utf8_lossy(&printed).split_whitespace().next().map(String::from);
+    checksum.with_context(|| format!("sha256sum cannot read {}", path.display()))
+}
+
 impl Program {
     /// From the words that start this command again.
     pub fn new(words: Vec<OsString>) -> Result<Self> {
         let [path] = &words[..] else { return Ok(Self::Installed(words)) };
-        let path = PathBuf::from(path);
-        let file = File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        // The same tool checks the copies.
-        let output = Command::new("sha256sum").stdin(file).stderr(Stdio::inherit()).output();
-        let output = output.context("cannot run sha256sum")?;
-        match String::from_utf8_lossy(&output.stdout).split_whitespace().next() {
-            Some(checksum) => Ok(Self::Executable { path, checksum: checksum.into() }),
-            None => bail!("sha256sum cannot read {}", path.display()),
+        Ok(Self::Executable { checksum: checksum(Path::new(path))?, path: path.into() })
+    }
+
+    /// A word that changes with the program that `host` would run.
+    pub(super) async fn build_on(&self, host: &Host) -> Result<String> {
+        match self {
+            Self::Executable { checksum, .. }
+                if host.is_local || host.node.ssh.program.is_none() =>
+            {
+                Ok(checksum.clone())
+            }
+            _ if host.is_local => own_build(),
+            _ => Judge { host, command: self.provide(host).await? }.ask(Question::Build).await,
         }
     }
 
-    /// One word that changes with the program.
-    pub(super) fn build(&self) -> &str {
-        match self {
-            Self::Executable { checksum, .. } => checksum,
-            Self::Installed(_) => env!("CARGO_PKG_VERSION"),
+    /// Like [`Self::provide`], but content with the copy that a running node has.
+    pub(super) async fn find(&self, host: &Host) -> Result<String> {
+        let is_copied = matches!(self, Self::Executable { .. }) && host.node.ssh.program.is_none();
+        let copy = host.uploaded_program();
+        if is_copied && !host.is_local && host.call(&format!("version {copy}")).await.is_ok() {
+            return Ok(copy);
         }
+        self.provide(host).await
     }
 
     /// The shell text that runs the command on `host`, which first gets a copy if it needs one.

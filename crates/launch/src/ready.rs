@@ -4,17 +4,13 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use serde::{Deserialize, Serialize};
-use tensorferry_deployment::{Actor, Deployment};
 use tensorferry_inspect::Inspector;
 use tensorferry_protocol::{
-    ActorKind, Result, Transport,
+    ActorKind, Transport,
     cluster::UnitState,
     snapshot::{Inspect, LinkSnapshot, OpenLinks, PlacedActor},
 };
-use tensorferry_transport::{
-    Token,
-    message::{Address, Deadline},
-};
+use tensorferry_transport::message::{Address, Deadline};
 
 const ANSWER_TIME: Duration = Duration::from_secs(3);
 /// Opening an RDMA link may first have to pin an arena.
@@ -45,23 +41,15 @@ pub struct PlacedLink {
 }
 
 impl Fault {
-    fn of(actor: &Actor, what: impl std::fmt::Display) -> Self {
-        let Actor { name, kind, node, .. } = actor;
+    fn of(actor: &PlacedActor, what: impl std::fmt::Display) -> Self {
+        let PlacedActor { name, kind, node, .. } = actor;
         Self { node: node.clone(), text: format!("{kind} {name:?} on node {node:?}: {what}") }
     }
 }
 
-/// Asks once. The file says who should be there, since the controller may have read an older one.
-pub async fn probe(deployment: &Deployment) -> Result<Readiness> {
-    let token = Token::new(tensorferry_access::named_token(Some(deployment))?.as_deref());
-    let cluster = Inspector::new(&deployment.controller_node().address, token);
-    let mut actors = Vec::new();
-    for actor in &deployment.actors {
-        let (name, kind, node) = (actor.name.clone(), actor.kind, actor.node.clone());
-        let address = Some(deployment.node(&node)?.address.clone());
-        actors.push((actor, cluster.actor(&PlacedActor { name, kind, node, address })));
-    }
-
+/// Asks once. The caller says who should be there, since the controller may have read an older file.
+pub async fn probe(cluster: &Inspector, placed: &[PlacedActor]) -> Readiness {
+    let mut actors = Vec::from_iter(placed.iter().map(|actor| (actor, cluster.actor(actor))));
     let mut readiness = Readiness::default();
     let inspect = async |(_, address): &(_, Address)| {
         address.call(&Inspect, Deadline::after(ANSWER_TIME)).await
@@ -81,7 +69,7 @@ pub async fn probe(deployment: &Deployment) -> Result<Readiness> {
         }
     }
     if !readiness.actor_faults.is_empty() {
-        return Ok(readiness);
+        return readiness;
     }
 
     actors.retain(|(actor, _)| matches!(actor.kind, ActorKind::Writer | ActorKind::Reader));
@@ -90,16 +78,17 @@ pub async fn probe(deployment: &Deployment) -> Result<Readiness> {
     };
     for ((actor, _), links) in actors.iter().zip(join_all(actors.iter().map(open)).await) {
         match links {
-            Ok(links) => readiness.note_links(deployment, actor, &links),
+            Ok(links) => readiness.note_links(placed, actor, &links),
             Err(error) => readiness.link_faults.push(Fault::of(actor, error)),
         }
     }
-    Ok(readiness)
+    readiness
 }
 
 impl Readiness {
-    fn note_links(&mut self, deployment: &Deployment, from: &Actor, links: &[LinkSnapshot]) {
-        for Actor { name: to, .. } in deployment.actors_of(ActorKind::Storage) {
+    fn note_links(&mut self, placed: &[PlacedActor], from: &PlacedActor, links: &[LinkSnapshot]) {
+        for PlacedActor { name: to, .. } in placed.iter().filter(|at| at.kind == ActorKind::Storage)
+        {
             let link = links.iter().find(|link| link.to == *to);
             if let Some(transport) = link.and_then(|link| link.transport) {
                 self.links.push(PlacedLink { from: from.name.clone(), to: to.clone(), transport });

@@ -1,19 +1,25 @@
-//! Starts the nodes that are not running, and undoes that if the cluster does not come up.
+//! Carries out a plan, node by node.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use tensorferry_access as access;
-use tensorferry_deployment::Deployment;
+use tensorferry_protocol::{
+    ActorKind, WIRE_VERSION,
+    events::{EventKind, Notice},
+    snapshot::PlacedActor,
+};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Ending, Host, PlacedLink, Program,
-    host::Running,
-    names::digest,
+    Action, Ending, Host, PlacedLink, Plan, every,
+    judge::Judge,
+    plan::Site,
+    question::Question,
     ready::{Fault, Readiness},
+    roster,
+    schedule::Step,
     shell_word, side_by_side,
-    token::{self, Token},
 };
 
 const LOG_LINES: usize = 40;
@@ -21,6 +27,8 @@ const LOG_LINES: usize = 40;
 const LINK_ATTEMPTS: u32 = 3;
 /// A node that is taken down again holds nothing worth waiting long for.
 const UNDO_GRACE: Duration = Duration::from_secs(5);
+/// For the transfers that a node has under way once its rows have moved.
+const STOP_GRACE: Duration = Duration::from_secs(30);
 /// Settings of this process that its nodes should share.
 const PASSED_ON: [&str; 2] = ["TENSORFERRY_LOG", "TENSORFERRY_LOG_FORMAT"];
 
@@ -38,60 +46,126 @@ impl From<anyhow::Error> for Failure {
 }
 
 pub struct Launch<'a> {
-    deployment: &'a Deployment,
-    program: Program,
+    plan: &'a Plan<'a>,
     /// Marks the processes that this launch starts.
     id: String,
-    /// Each with whether its node ran before.
-    hosts: Vec<(Host, bool)>,
-    pub token: Option<Token>,
+    /// For any one wait.
+    patience: Duration,
 }
 
+/// By site: the shell text that runs the command there.
+type Commands = BTreeMap<usize, String>;
+
 impl<'a> Launch<'a> {
-    /// Finds out what already runs. It starts nothing.
-    pub async fn plan(deployment: &'a Deployment, program: Program) -> Result<Self> {
-        let hosts = Host::all(deployment).await;
-        let running = every(side_by_side(hosts.iter().map(Host::survey)).await)?;
-        let in_use = running.iter().flatten().find_map(|running| running.token.as_deref());
-        let token = token::resolve(deployment, in_use)?;
-        let secret = token.as_ref().map(|token| &*token.secret);
-        every(hosts.iter().zip(&running).filter_map(|(host, running)| {
-            Some(check_unchanged(deployment, &program, secret, host, running.as_ref()?))
-        }))?;
-        let hosts = hosts.into_iter().zip(running.iter().map(Option::is_some)).collect();
-        Ok(Self { deployment, program, id: access::random_hex::<8>(), hosts, token })
+    pub fn new(plan: &'a Plan, patience: Duration) -> Self {
+        Self { plan, id: access::random_hex::<8>(), patience }
     }
 
-    /// The nodes that this launch has to start.
-    pub fn new_nodes(&self) -> impl Iterator<Item = &Host> {
-        self.hosts.iter().filter(|(_, ran)| !ran).map(|(host, _)| host)
-    }
+    /// Returns once every actor and link is up, as far as their hosts can be reached.
+    pub async fn run(&self) -> Result<Vec<PlacedLink>, Failure> {
+        let Plan { deployment, sites, unreachable, .. } = self.plan;
+        let (commands, first) = (self.provide().await?, self.plan.first_starts()?);
+        let Some(home) = sites.iter().position(|at| at.host.node == *deployment.controller_node())
+        else {
+            self.start(&first, &commands).await?;
+            return Ok(Vec::new());
+        };
+        let judge = Judge { host: &sites[home].host, command: commands[&home].clone() };
+        let away = || unreachable.iter().map(|(host, _)| host);
+        roster::keep(judge.host, sites.iter().map(|site| &site.host).chain(away())).await?;
 
-    /// Starts them, and waits for at most `patience` until every actor and link is up.
-    pub async fn run(&self, patience: Duration) -> Result<Vec<PlacedLink>, Failure> {
-        let controller = &self.deployment.controller_node().name;
-        let is_controller = |host: &Host| host.node.name == *controller;
-        // The controller's host also judges the cluster, since this one may reach it by ssh alone.
-        let involved = self.hosts.iter().filter(|(host, ran)| !ran || is_controller(host));
-        let provided = involved
-            .map(|(host, ran)| async move { Ok((host, *ran, self.program.provide(host).await?)) });
-        let provided = every(side_by_side(provided).await)?;
         let began = Instant::now();
-        let new = provided.iter().filter(|(_, ran, _)| !ran);
-        every(side_by_side(new.map(|(host, _, command)| self.start(host, command))).await)?;
+        self.start(&first, &commands).await?;
+        if self.plan.stops_nodes() {
+            self.await_ready(&judge, self.servers(&first), &first, began).await?;
+            self.roll(&judge, &first, &commands).await?;
+        }
+        let mut placed = deployment.placed_actors();
+        placed.retain(|actor| away().all(|host| host.node.name != actor.node));
+        let links = self.await_ready(&judge, placed, &first, began).await?;
 
-        let judge = provided.iter().find(|(host, ..)| is_controller(host));
-        let (judge, _, command) = judge.expect("the controller's host is involved");
-        let probe = format!("probe {} {command}", shell_word(&self.file()));
-        let deadline = Instant::now() + patience;
-        let mut link_attempts = 0;
+        if unreachable.is_empty() {
+            roster::keep(judge.host, sites.iter().filter(|at| at.is_in_file).map(|at| &at.host))
+                .await?;
+            judge.ask::<()>(Question::Applied(deployment.placed_actors(), self.notice())).await?;
+        }
+        Ok(links)
+    }
+
+    /// Has the command on every host that will need it, before any node stops.
+    async fn provide(&self) -> Result<Commands> {
+        let Plan { deployment, program, sites, .. } = self.plan;
+        let needs_it = |site: &Site| {
+            site.is_in_file && site.action().is_some()
+                || site.host.node == *deployment.controller_node()
+        };
+        let involved = sites.iter().enumerate().filter(|(_, site)| needs_it(site));
+        let provided =
+            involved.map(async |(at, site)| Ok((at, program.provide(&site.host).await?)));
+        Ok(every(side_by_side(provided).await)?.into_iter().collect())
+    }
+
+    async fn roll(
+        &self,
+        judge: &Judge<'_>,
+        started: &[usize],
+        commands: &Commands,
+    ) -> Result<(), Failure> {
+        for step in self.plan.steps(Some(&judge.holdings().await?), started)? {
+            match step {
+                Step::Stop(at) => {
+                    let Site { host, running, .. } = &self.plan.sites[at];
+                    let running = running.as_ref().expect("only a node that runs is stopped");
+                    let vacated = async {
+                        judge.await_copies(self.patience).await?;
+                        judge.vacate(host, running).await
+                    };
+                    vacated.await.with_context(|| format!("{} was left running", host.place()))?;
+                    host.stop(STOP_GRACE, false, None).await?;
+                    eprintln!("stopped {}", host.place());
+                }
+                Step::Start(sites) => {
+                    let began = Instant::now();
+                    self.start(&sites, commands).await?;
+                    if let Err(failure) =
+                        self.await_ready(judge, self.servers(&sites), &sites, began).await
+                    {
+                        self.start_as_before(&sites, commands).await;
+                        return Err(failure);
+                    }
+                }
+            }
+        }
+        Ok(judge.await_copies(self.patience).await?)
+    }
+
+    /// The controller and the units of these sites. Links can be tried only once all nodes are back.
+    fn servers(&self, sites: &[usize]) -> Vec<PlacedActor> {
+        let is_there = |node| sites.iter().any(|&at| self.plan.sites[at].host.node.name == node);
+        let placed = self.plan.deployment.placed_actors().into_iter();
+        let servers = placed.filter(|actor| match actor.kind {
+            ActorKind::Storage => is_there(actor.node.clone()),
+            kind => kind == ActorKind::Controller,
+        });
+        servers.collect()
+    }
+
+    /// `new` are the sites that were started after `began`.
+    async fn await_ready(
+        &self,
+        judge: &Judge<'_>,
+        actors: Vec<PlacedActor>,
+        new: &[usize],
+        began: Instant,
+    ) -> Result<Vec<PlacedLink>, Failure> {
+        let hosts = Vec::from_iter(new.iter().map(|&at| &self.plan.sites[at].host));
+        let (deadline, mut link_attempts) = (Instant::now() + self.patience, 0);
         loop {
-            let answer = judge.call(&probe).await;
-            self.check_alive().await?;
-            let mut readiness: Readiness = serde_json::from_str(&answer?)
-                .with_context(|| format!("{} gave an unreadable answer", judge.place()))?;
+            let answer = judge.ask::<Readiness>(Question::Ready(actors.clone())).await;
+            check_alive(&hosts).await?;
+            let mut readiness = answer?;
             link_attempts += u32::from(!readiness.link_faults.is_empty());
-            let mut faults = self.strangers(&readiness, began.elapsed());
+            let mut faults = strangers(&hosts, &readiness, began.elapsed());
             faults.append(&mut readiness.actor_faults);
             faults.append(&mut readiness.link_faults);
             if faults.is_empty() {
@@ -104,30 +178,26 @@ impl<'a> Launch<'a> {
         }
     }
 
-    /// Actors older than this launch belong to another process, which holds a new node's port.
-    fn strangers(&self, readiness: &Readiness, age: Duration) -> Vec<Fault> {
-        let is_older = |host: &&Host| {
-            readiness.uptimes.iter().any(|(node, uptime)| *node == host.node.name && *uptime > age)
-        };
-        let fault = |host: &Host| Fault {
-            node: host.node.name.clone(),
-            text: format!("{}: another process serves {}", host.place(), host.node.address),
-        };
-        self.new_nodes().filter(is_older).map(fault).collect()
-    }
-
-    /// Shows the logs that explain a failure, and stops what this launch started.
+    /// Shows the logs that explain a failure. If no node ran before, it also stops those that this
+    /// launch started. In a live cluster they may have been given rows already.
     pub async fn undo(&self, failure: &Failure) {
-        let hosts = self.hosts.iter().map(|(host, _)| host);
-        for host in hosts.filter(|host| failure.suspects.contains(&host.node.name)) {
+        let hosts = || self.plan.sites.iter().map(|site| &site.host);
+        for host in hosts().filter(|host| failure.suspects.contains(&host.node.name)) {
             match host.log(Some(LOG_LINES)).await {
                 Ok(log) => eprintln!("the log of {} ends with:\n{}", host.place(), indent(&log)),
                 Err(error) => eprintln!("warning: {error:#}"),
             }
         }
-        side_by_side(self.new_nodes().map(|host| async move {
+        if self.plan.sites.iter().any(|site| site.running.is_some())
+            || !self.plan.unreachable.is_empty()
+        {
+            return eprintln!(
+                "what runs is left running; `up` can be run again, and goes on from here"
+            );
+        }
+        side_by_side(hosts().map(async |host| {
             let undo = async {
-                let ending = host.stop(UNDO_GRACE, Some(&self.id)).await?;
+                let ending = host.stop(UNDO_GRACE, false, Some(&self.id)).await?;
                 host.remove_journal(Some(&self.id)).await.map(|()| ending)
             };
             match undo.await {
@@ -139,81 +209,98 @@ impl<'a> Launch<'a> {
         .await;
     }
 
-    /// The deployment as a node reads it, beside its token and its journal.
-    fn file(&self) -> String {
-        let mut deployment = self.deployment.clone();
-        deployment.cluster.token_file = self.token.as_ref().map(|_| "token".into());
-        if deployment.cluster.needs_state_dir() {
-            deployment.cluster.state_dir = Some("journal".into());
-        }
-        deployment.to_json()
+    async fn start(&self, sites: &[usize], commands: &Commands) -> Result<()> {
+        let file = self.plan.node_file();
+        let starts = sites.iter().map(async |at| {
+            let host = &self.plan.sites[*at].host;
+            self.start_node(host, &commands[at], &file).await?;
+            eprintln!("started {}", host.place());
+            Ok(())
+        });
+        every(side_by_side(starts).await).map(drop)
     }
 
-    async fn start(&self, host: &Host, command: &str) -> Result<()> {
+    /// For nodes that cannot run with their new settings. One may be the controller's.
+    async fn start_as_before(&self, sites: &[usize], commands: &Commands) {
+        for at in sites {
+            let Site { host, running: Some(before), .. } = &self.plan.sites[*at] else { continue };
+            let name = &host.node.name;
+            // A unit that has moved to another node by now would be displaced there.
+            let has_kept = |unit| self.plan.deployment.actors_on(name).any(|at| at.name == unit);
+            if before.units(name).all(|unit| has_kept(unit.name.clone()))
+                && host.survey().await.is_ok_and(|now| now.running.is_none())
+                && self.start_node(host, &commands[at], &before.file).await.is_ok()
+            {
+                eprintln!("started {} again, with its old settings", host.place());
+            }
+        }
+    }
+
+    async fn start_node(&self, host: &Host, command: &str, file: &str) -> Result<()> {
+        let Plan { token, program, .. } = self.plan;
         let arguments: [&str; 7] = [
             &self.id,
-            &settings(self.deployment, host),
-            self.program.build(),
-            &self.file(),
-            self.token.as_ref().map_or("", |token| &token.secret),
+            &WIRE_VERSION.to_string(),
+            &program.build_on(host).await?,
+            file,
+            token.as_ref().map_or("", |token| &token.secret),
             &host.node.name,
-            if self.token.as_ref().is_some_and(|token| token.is_own) { "--keep-token" } else { "" },
+            if token.as_ref().is_some_and(|token| token.is_own) { "--keep-token" } else { "" },
         ];
         let exports = PASSED_ON.iter().filter_map(|name| {
             Some(format!("export {name}={}; ", shell_word(&std::env::var(name).ok()?)))
         });
         let (exports, arguments) =
             (exports.collect::<String>(), arguments.map(shell_word).join(" "));
-        host.call(&format!("{exports}start {arguments} {command}")).await?;
-        eprintln!("started {}", host.place());
-        Ok(())
+        host.call(&format!("{exports}start {arguments} {command}")).await.map(drop)
     }
 
-    async fn check_alive(&self) -> Result<(), Failure> {
-        let running = every(side_by_side(self.new_nodes().map(Host::survey)).await)?;
-        let ended = self.new_nodes().zip(running).filter(|(_, running)| running.is_none());
-        let (suspects, reasons): (Vec<_>, Vec<_>) = ended
-            .map(|(host, _)| (host.node.name.clone(), format!("{} failed to start", host.place())))
-            .unzip();
-        if suspects.is_empty() {
-            return Ok(());
-        }
-        Err(Failure { reason: anyhow!(reasons.join("\n")), suspects })
+    fn notice(&self) -> Option<Notice> {
+        let changes = self.plan.changes();
+        let done = [
+            (Action::Start, "started"),
+            (Action::Restart, "restarted"),
+            (Action::Remove, "removed"),
+        ];
+        let parts = done.into_iter().filter_map(|(action, verb)| {
+            let nodes =
+                Vec::from_iter(changes.iter().filter(|at| at.action == action).map(|at| at.node));
+            match nodes.len() {
+                0 => None,
+                1..=8 => Some(format!("{verb} node {}", nodes.join(", "))),
+                many => Some(format!("{verb} {many} nodes")),
+            }
+        });
+        (!changes.is_empty()).then(|| Notice {
+            kind: EventKind::DeploymentApplied,
+            subject: self.plan.deployment.cluster.name.clone(),
+            message: format!("`up` has {}", Vec::from_iter(parts).join("; ")),
+        })
     }
 }
 
-/// A digest of what the file says about one node. Adding other nodes does not change it.
-fn settings(deployment: &Deployment, host: &Host) -> String {
-    let name = &host.node.name;
-    let mut own = Deployment {
-        cluster: deployment.cluster.clone(),
-        nodes: vec![host.node.clone()],
-        actors: deployment.actors_on(name).cloned().collect(),
-        links: deployment.links.clone(),
+/// Actors older than their start belong to another process, which holds a new node's port.
+fn strangers(new: &[&Host], readiness: &Readiness, age: Duration) -> Vec<Fault> {
+    let is_older = |host: &&&Host| {
+        readiness.uptimes.iter().any(|(node, uptime)| *node == host.node.name && *uptime > age)
     };
-    own.cluster.token_file = None;
-    digest(&(own.to_json() + &deployment.controller_node().address))
+    let fault = |host: &&Host| Fault {
+        node: host.node.name.clone(),
+        text: format!("{}: another process serves {}", host.place(), host.node.address),
+    };
+    new.iter().filter(is_older).map(fault).collect()
 }
 
-/// A restart would empty the node's units, so it is never done in passing.
-fn check_unchanged(
-    deployment: &Deployment,
-    program: &Program,
-    secret: Option<&str>,
-    host: &Host,
-    running: &Running,
-) -> Result<()> {
-    if running.build != program.build() {
-        eprintln!("note: {} runs another build, and will until `down`", host.place());
-    }
-    let other = if running.settings != settings(deployment, host) {
-        "other settings than the file's"
-    } else if running.token.as_deref() != secret {
-        "another token"
-    } else {
+async fn check_alive(hosts: &[&Host]) -> Result<(), Failure> {
+    let surveys = every(side_by_side(hosts.iter().map(|host| host.survey())).await)?;
+    let ended = hosts.iter().zip(surveys).filter(|(_, survey)| survey.running.is_none());
+    let (suspects, reasons): (Vec<_>, Vec<_>) = ended
+        .map(|(host, _)| (host.node.name.clone(), format!("{} failed to start", host.place())))
+        .unzip();
+    if suspects.is_empty() {
         return Ok(());
-    };
-    Err(anyhow!("{} runs with {other}; run `down` first, which empties its units", host.place()))
+    }
+    Err(Failure { reason: anyhow!(reasons.join("\n")), suspects })
 }
 
 fn not_ready(faults: Vec<Fault>) -> Failure {
@@ -223,14 +310,6 @@ fn not_ready(faults: Vec<Fault>) -> Failure {
         reason: anyhow!("the cluster did not come up:\n{}", indent(&texts.join("\n"))),
         suspects,
     }
-}
-
-/// All the values, or one error that has every message.
-fn every<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
-    let mut errors = Vec::new();
-    let note = |result: Result<T>| result.map_err(|error| errors.push(format!("{error:#}"))).ok();
-    let values = results.into_iter().filter_map(note).collect();
-    if errors.is_empty() { Ok(values) } else { Err(anyhow!(errors.join("\n"))) }
 }
 
 fn indent(text: &str) -> String {

@@ -102,6 +102,8 @@ pub struct PollOrders {
     pub free_bytes: u64,
     /// Held by views and transfers, so that no eviction could free them just now.
     pub pinned_bytes: u64,
+    /// The client that pins the most of that, and how much, while the unit is short of room.
+    pub largest_pin: Option<(String, u64)>,
     /// Puts that have waited a while for their `Keep`. The controller orders a `Discard` of
     /// those that can no longer be committed.
     pub undecided: Vec<PutId>,

@@ -36,11 +36,24 @@ request!(Drain, "drain" => Option<u64>);
 pub enum DrainStep {
     /// Has every unit report its free bytes afresh.
     Refresh,
-    /// Once they have, gives these units no more data. It is `Full` if theirs would not fit
-    /// elsewhere, unless `partly` asks to move what does.
-    Begin { partly: bool },
+    /// Once they have, gives these units no more data.
+    Begin(DrainMode),
     /// Done when they are empty. It is an error if the drain has stopped.
     Watch,
+    /// Changes nothing, and gives the bytes that have no copy on any other unit that is up.
+    Measure,
+}
+
+/// What a drain does about bytes that fit nowhere else.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DrainMode {
+    /// It is refused with `Full`.
+    Whole,
+    /// Caches drop rows to make room. It is `Full` if that cannot be enough.
+    Evicting,
+    /// For units that will stop in any case: it also evicts, moves what fits, and ignores the
+    /// cluster's copy rate.
+    Urgent,
 }
 
 /// Says that these units have stopped for good, so that the controller need not wait for them.

@@ -5,6 +5,8 @@ use std::fmt::Display;
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
+use crate::readable::with_marks;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, in a form that a program can act on.
@@ -98,7 +100,7 @@ impl ErrorKind {
     pub fn error(self, message: impl Into<String>) -> Error {
         Error {
             kind: self,
-            message: message.into(),
+            message: with_marks(message.into()),
             subjects: Vec::new(),
             outcome: Outcome::Refused,
         }
@@ -145,7 +147,7 @@ impl Error {
     /// Puts `context` before the message.
     #[doc(hidden)]
     pub fn within(self, context: impl Display) -> Self {
-        Self { message: format!("{context}: {}", self.message), ..self }
+        Self { message: with_marks(format!("{context}: {}", self.message)), ..self }
     }
 
     #[doc(hidden)]

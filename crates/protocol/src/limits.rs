@@ -25,6 +25,7 @@ impl Limit {
 }
 
 pub const NAME_BYTES: Limit = Limit { what: "bytes in a name", most: KIB };
+pub const EVENT_BYTES: Limit = Limit { what: "bytes in an event", most: 16 * KIB };
 pub const KEY_BYTES: Limit = Limit { what: "bytes in a key", most: 4 * KIB };
 pub const TAG_BYTES: Limit = Limit { what: "bytes in a tag", most: MIB };
 pub const TAGS_PER_ROW: Limit = Limit { what: "tags on a row", most: 1024 };
@@ -75,6 +76,8 @@ pub const COPY_BYTES_PER_SECOND: u64 = 256 * MIB as u64;
 /// Unfinished listings at which a further large one is refused: of one client, and of all.
 pub const CLIENT_LISTINGS: usize = 1024;
 pub const LISTINGS: usize = 4096;
+/// How many recent events of each kind the controller keeps.
+pub const EVENTS_PER_KIND: usize = 256;
 /// How much long work the controller does before it serves others. A row counts as one, and so does
 /// each cell and tag of a row that is copied or freed.
 pub const STEP_SIZE: usize = 16_384;

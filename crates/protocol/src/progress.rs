@@ -75,8 +75,12 @@ request!(ViewProgress, "view_progress" => Progress);
 pub struct Progress {
     /// Every one that exists or is waited for, in order of name.
     pub partitions: Vec<PartitionProgress>,
+    /// In order of name.
+    pub tasks: Vec<TaskRate>,
     /// Oldest first.
     pub waiting_puts: Vec<WaitingPut>,
+    /// Says what fills the store, while puts wait for room.
+    pub holders: Option<String>,
     pub clients: Vec<ClientSnapshot>,
     pub client_totals: ClientTotals,
     pub redundancy: Redundancy,
@@ -94,6 +98,14 @@ impl Progress {
             || self.refusal.is_some()
             || self.empty_start.as_ref().is_some_and(has_survivors)
     }
+}
+
+/// One task's work in all partitions since the controller started, cleared ones included.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskRate {
+    pub name: String,
+    pub consumed: u64,
+    pub rows_per_second: f64,
 }
 
 /// What shows that the controller has taken the place of one that had other rows.
@@ -122,12 +134,23 @@ pub struct WaitingPut {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PartitionProgress {
     pub summary: PartitionSummary,
-    pub cache: bool,
+    /// None unless it is a cache.
+    pub cache: Option<CacheCounts>,
+    pub pinned_rows: u64,
     pub limit: PartitionLimit,
     pub held_back: Option<HeldBack>,
     pub tasks: Vec<TaskProgress>,
     /// Oldest first.
     pub waiters: Vec<Waiter>,
+}
+
+/// A cache's rows since the controller started: those that lookups found, did not find, and that
+/// it dropped by itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CacheCounts {
+    pub hits: u64,
+    pub misses: u64,
+    pub evictions: u64,
 }
 
 /// The puts that wait at a partition's limit.
@@ -146,14 +169,26 @@ pub struct TaskProgress {
     /// For the fields and filter that the task last asked with. It may lag after many changes.
     pub ready: u64,
     pub leased: u64,
-    /// Of the rows that still exist.
+    /// Since the task was last reset, whether or not the rows still exist.
     pub consumed: u64,
+    /// Those of them that do.
+    pub consumed_present: u64,
     pub set_aside: u64,
     /// Ready rows of a sealed partition that will never make a whole group.
     pub left_behind: u64,
+    /// Oldest first. The youngest are left out where there are hundreds.
+    pub leases: Vec<HeldLease>,
 }
 
-/// A request that waits for rows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HeldLease {
+    pub holder: String,
+    pub rows: u64,
+    /// It starts afresh when the controller does.
+    pub age: Duration,
+}
+
+/// A request that waits for rows, or a task that keeps asking in vain.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Waiter {
     /// Empty if the request names no session.
@@ -162,8 +197,18 @@ pub struct Waiter {
     pub task: Option<String>,
     pub waited: Duration,
     pub wanted: u64,
+    pub shortage: Shortage,
+}
+
+/// Why there are too few rows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shortage {
     pub ready: u64,
+    /// Rows that were asked for by name, and do not exist.
+    pub missing: u64,
     /// The fields that hold it up, each with the number of rows that lack it. Counting stops after
     /// some thousands of rows.
     pub lacking: Vec<(String, u64)>,
+    /// The fields that the first few of those rows do have.
+    pub present: Vec<String>,
 }

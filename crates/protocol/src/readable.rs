@@ -35,6 +35,38 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// `1 row`, `2 rows`.
+pub fn count(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Undoes what `{:?}` does to the vowel signs, accents and joiners in a quoted name, without which
+/// Hindi or Thai cannot be read. Control characters stay escaped.
+pub fn with_marks(text: String) -> String {
+    if !text.contains("\\u{") {
+        return text;
+    }
+    let mark = |escape: &str| {
+        let (digits, rest) = escape.strip_prefix("u{")?.split_once('}')?;
+        let mark = char::from_u32(u32::from_str_radix(digits, 16).ok()?)?;
+        // Here std escapes a mark only at the start, and all that is unprintable anywhere.
+        let is_printable = format!("a{mark}").escape_debug().count() == 2;
+        (is_printable || matches!(mark, '\u{200c}' | '\u{200d}')).then_some((mark, rest.len()))
+    };
+    let (mut shown, mut rest) = (String::with_capacity(text.len()), &text[..]);
+    while let Some((before, escape)) = rest.split_once('\\') {
+        shown += before;
+        if let Some((mark, left)) = mark(escape) {
+            shown.push(mark);
+            rest = &escape[escape.len() - left..];
+        } else {
+            rest = escape.strip_prefix('\\').unwrap_or(escape);
+            shown += if rest.len() < escape.len() { "\\\\" } else { "\\" };
+        }
+    }
+    shown + rest
+}
+
 fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
     if !value.is_finite() {
         return "-".to_owned();
@@ -54,6 +86,17 @@ fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn quoted_names_keep_their_marks_and_nothing_else() {
+        for name in ["प्रशिक्षण", "การฝึก", "می\u{200c}خواهم", "e\u{301}"]
+        {
+            assert_eq!(with_marks(format!("task {name:?}")), format!("task \"{name}\""));
+        }
+        for name in ["\x1b[2J", "\u{202e}", r"\u{94d}", r"\u{"] {
+            assert_eq!(with_marks(format!("{name:?}")), format!("{name:?}"));
+        }
+    }
 
     #[test]
     fn figures_have_three_digits_and_the_nearest_unit() {

@@ -20,6 +20,11 @@ pub struct Members {
     pub view: ClusterView,
 }
 
+/// Replaces [`Members::actors`], after the deployment has changed on other nodes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SetMembers(pub Vec<PlacedActor>);
+request!(SetMembers, "set_members" => ());
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PlacedActor {
     pub name: String,
@@ -40,6 +45,8 @@ pub struct ActorSnapshot {
     pub kind: ActorKind,
     /// The node's name, or for a client in a user's process its host and process id.
     pub node: String,
+    /// The release, and the build too if `up` started it.
+    pub version: String,
     pub uptime: Duration,
     pub mailbox_depth: u64,
     pub mailbox_wait: Latencies,
@@ -50,6 +57,8 @@ pub struct ActorSnapshot {
     pub bytes_out: u64,
     pub links: Vec<LinkSnapshot>,
     pub memory: Option<MemorySnapshot>,
+    /// A unit's end of its links. Those that pin the most come first, and then the busiest.
+    pub served: Vec<ServedLink>,
 }
 
 impl ActorSnapshot {
@@ -59,6 +68,7 @@ impl ActorSnapshot {
             name: name.into(),
             kind,
             node: node.into(),
+            version: String::new(),
             uptime: Duration::ZERO,
             mailbox_depth: 0,
             mailbox_wait: Latencies::default(),
@@ -67,6 +77,7 @@ impl ActorSnapshot {
             bytes_out: 0,
             links: Vec::new(),
             memory: None,
+            served: Vec::new(),
         }
     }
 
@@ -146,6 +157,39 @@ pub struct LinkSnapshot {
     pub reason: String,
     /// Of payload, so far.
     pub bytes: u64,
+    /// Whether the unit is on the same host.
+    pub same_host: bool,
+    /// How fast it has been lately.
+    pub speed: LinkSpeed,
+}
+
+/// What one end of a link has measured.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LinkSpeed {
+    /// Payload in the last five to ten seconds.
+    pub bytes_per_second: f64,
+    /// The mean time of the latest transfers, whatever their size.
+    pub latency: Option<Duration>,
+    /// The shortest of the latest transfers that were too small for their size to matter.
+    pub round_trip: Option<Duration>,
+    /// The rate while the latest large transfers were under way, once enough have been.
+    pub busy_bytes_per_second: Option<f64>,
+    /// Since the last transfer.
+    pub idle: Duration,
+}
+
+/// A unit's end of its link with one client, or with another unit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ServedLink {
+    pub client: String,
+    /// Of payload both ways, so far.
+    pub bytes: u64,
+    pub speed: LinkSpeed,
+    /// Held by its views, and by its transfers under way.
+    pub pinned_bytes: u64,
+    pub views: u64,
+    /// How long it has had its oldest hold.
+    pub pinned_for: Option<Duration>,
 }
 
 impl LinkSnapshot {

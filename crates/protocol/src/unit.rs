@@ -15,6 +15,13 @@ pub struct ExtentRange {
     pub range: Range<u64>,
 }
 
+/// Tells a unit who is at this end of the connection, for operators.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Introduce {
+    pub client: String,
+}
+request!(Introduce, "introduce" => ());
+
 /// Makes an extent of the request's payload.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StoreInline {

@@ -112,6 +112,9 @@ pub struct StoredTask {
     /// The rows that made no whole group when it last reached the end.
     #[cbor(n(10), default)]
     pub left_behind: u64,
+    /// How many rows it has finished, cleared ones included.
+    #[cbor(n(11), default)]
+    pub finished_ever: u64,
 }
 
 /// The rows that one rank gets for one batch index.

@@ -58,6 +58,15 @@ impl Token {
         self.0.is_some()
     }
 
+    /// What opens the page and the metrics. The token itself cannot be worked out from it.
+    pub fn read_only(&self) -> Option<String> {
+        let mac = Hmac::<Sha256>::new_from_slice(self.text()?.as_bytes()).ok()?;
+        Some(format!(
+            "read-{:x}",
+            mac.chain_update("tensorferry read-only").finalize().into_bytes()
+        ))
+    }
+
     fn sign(&self, role: impl Serialize, hello: &Hello, challenge: &Challenge) -> Hmac<Sha256> {
         let key = self.text().unwrap_or_default().as_bytes();
         let mac = Hmac::new_from_slice(key).expect("HMAC takes a key of any length");

@@ -145,10 +145,13 @@ fn another_user_is_refused_until_given_the_token() {
         let mut get = user.run(Path::new("/bin/bash"), &["-c", script, &socket, &request]);
         String::from_utf8(expect_exit(&mut get, 0).stdout).unwrap().trim().to_owned()
     };
+    let read_only = tensorferry_transport::Token::new(Some(&token)).read_only().unwrap();
     for path in ["/", "/metrics", "/live.json"] {
-        let codes =
-            [code(&owner, path, ""), code(&stranger, path, ""), code(&stranger, path, &token)];
-        assert_eq!(codes, ["200", "401", "200"]);
+        let codes = ["", &token, &read_only].map(|token| code(&stranger, path, token));
+        assert_eq!(
+            (&*code(&owner, path, ""), codes),
+            ("200", ["401", "401", "200"].map(String::from))
+        );
     }
     assert_eq!(code(&stranger, "/healthz", ""), "200");
 

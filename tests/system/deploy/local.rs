@@ -36,7 +36,7 @@ fn ports() -> [TcpSocket; 2] {
     [reserve_port(), reserve_port()]
 }
 
-fn signal(id: u32, signal: Signal) {
+pub(super) fn signal(id: u32, signal: Signal) {
     kill_process(Pid::from_raw(id as i32).unwrap(), signal).unwrap();
 }
 
@@ -54,9 +54,6 @@ fn a_second_up_changes_nothing_and_one_after_an_edit_only_adds() {
     assert_eq!(nodes.len(), 2);
 
     assert_eq!(harness::json(&mut site.command(&["up"]))["started"], json!([]));
-    let mut resized = site.command(&["up"]);
-    resized.env("TENSORFERRY__ACTOR__STORE__MEMORY", "8MiB");
-    assert_says(&complaint(&mut resized, 2), &[r#"node "b""#, "other settings", "`down`"]);
     let mut rekeyed = site.command(&["up"]);
     assert_says(&complaint(rekeyed.env("TENSORFERRY_TOKEN", "new"), 2), &["another token"]);
     assert_eq!(site.nodes(), nodes);
@@ -70,7 +67,7 @@ fn a_second_up_changes_nothing_and_one_after_an_edit_only_adds() {
     let rows = client.get("p", Query::keys(["kept"])).unwrap();
     assert_eq!(rows.field("x").unwrap().contiguous().unwrap()[..], sample(1000, 1)[..]);
 
-    expect_exit(&mut site.command(&["down"]), 0);
+    expect_exit(&mut site.command(&["down", "--discard"]), 0);
     assert_eq!(site.nodes(), [0; 0]);
     assert_eq!(harness::json(&mut site.command(&["down"]))["nodes"][0]["outcome"], "not_running");
 }
@@ -113,7 +110,7 @@ fn rows_outlive_the_controller_but_not_down_and_the_token_outlives_both() {
     assert_eq!(rows.field("x").unwrap().contiguous().unwrap()[..], sample(1000, 1)[..]);
     // A client from before would make the next cluster's status fail.
     client.close();
-    expect_exit(&mut site.command(&["down"]), 0);
+    expect_exit(&mut site.command(&["down", "--discard"]), 0);
     assert_eq!(journals(&site), 0);
     expect_exit(&mut site.command(&["up"]), 0);
     assert_eq!((token(), site.client(&home).list("p").unwrap().len()), (first_token, 0));
@@ -190,7 +187,7 @@ fn a_link_that_cannot_come_up_fails_the_launch_and_says_why() {
 }
 
 #[test]
-fn an_interrupted_up_stops_what_it_started_and_only_that() {
+fn an_interrupted_up_stops_no_node_of_a_cluster_that_was_running() {
     let ports = ports();
     let site = Site::new(&two_nodes(&ports));
     expect_exit(&mut site.command(&["up"]), 0);
@@ -204,9 +201,10 @@ fn an_interrupted_up_stops_what_it_started_and_only_that() {
     eventually("node b runs again", || (site.nodes().len() == 2).then_some(()));
     up.signal(Signal::INT);
     assert_eq!(up.wait().code(), Some(130));
-    assert_eq!(site.nodes(), a);
+    assert_eq!(site.nodes().len(), 2);
 
-    let down = harness::json(&mut site.command(&["down", "--timeout", "200ms"]));
+    assert_says(&complaint(&mut site.command(&["down"]), 1), &["cannot tell"]);
+    let down = harness::json(&mut site.command(&["down", "--discard", "--timeout", "2s"]));
     assert_eq!(down["nodes"][1], json!({ "name": "a", "outcome": "killed" }));
     assert_eq!(site.nodes(), [0; 0]);
 }

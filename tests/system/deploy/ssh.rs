@@ -9,8 +9,11 @@ use std::{
 };
 
 use serde_json::{Value, json};
+use tensorferry::blocking::Client;
 
-use super::{ODD, Site, assert_says, example, printed, processes_with};
+use super::{
+    ODD, Site, another_build, assert_says, example, printed, processes_with, steady::SteadyLoad,
+};
 use crate::harness::{self, BINARY, Process, command, complaint, eventually, expect_exit};
 
 const CONTROLLER: &str = "192.0.2.1:7400";
@@ -164,13 +167,55 @@ fn names_and_paths_stay_text_through_ssh_and_a_talkative_login() {
 
 #[test]
 #[ignore = "needs OpenSSH and namespaces: make test-deploy"]
-fn a_host_that_fails_leaves_nothing_running() {
+fn a_host_that_is_out_of_reach_is_named_and_keeps_no_other_from_starting() {
     among_two_hosts(|_| {
         let mut refused = on_example(&["up"]);
         refused.env("TENSORFERRY__NODE__B__SSH__PORT", "23");
-        assert_says(&complaint(&mut refused, 2), &[r#"node "b" on 192.0.2.2"#, "refused"]);
-        assert_eq!(nodes(), [0; 0]);
+        assert_says(&complaint(&mut refused, 1), &[r#"node "b" on 192.0.2.2"#, "refused"]);
+        assert_eq!(nodes().len(), 1);
+        assert_eq!(harness::json(&mut on_example(&["up"]))["started"], json!(["b"]));
+    });
+}
 
+#[test]
+#[ignore = "needs OpenSSH and namespaces: make test-deploy"]
+fn two_hosts_change_and_are_upgraded_under_load() {
+    among_two_hosts(|hosts| {
+        let node = |name, address| json!({ "name": name, "address": address });
+        let mut file = file_with(node("a", "192.0.2.1"), node("b", "192.0.2.2"));
+        file["actor"][2]["name"] = "main".into();
+        let site = Site::new(&file);
+        let up = |program: &Path, file: &Value| {
+            site.write(file);
+            let mut up = inside(program.to_str().unwrap(), &["up", "--json"]);
+            let said: Value =
+                serde_json::from_slice(&expect_exit(up.arg(site.file()), 0).stdout).unwrap();
+            Value::from_iter(
+                said["changes"].as_array().unwrap().iter().map(|at| at["action"].clone()),
+            )
+        };
+        up(BINARY.as_ref(), &file);
+        let load = SteadyLoad::start(Client::connect(CONTROLLER).unwrap());
+
+        file["actor"][2]["memory"] = "8MiB".into();
+        let mut larger = file.clone();
+        larger["node"].as_array_mut().unwrap().push(node("c", "192.0.2.1:7410"));
+        let spare = json!({ "name": "spare", "kind": "storage", "node": "c", "memory": "4MiB" });
+        larger["actor"].as_array_mut().unwrap().push(spare);
+        assert_eq!(up(BINARY.as_ref(), &larger), json!(["restart", "start"]));
+        let build = another_build(hosts);
+        assert_eq!(up(&build, &larger), json!(["restart", "restart", "restart"]));
+        assert_eq!((up(&build, &file), nodes().len()), (json!(["remove"]), 2));
+        load.finish();
+        expect_exit(&mut on_site(&site, &["status"]), 0);
+        expect_exit(&mut on_site(&site, &["down", "--discard"]), 0);
+    });
+}
+
+#[test]
+#[ignore = "needs OpenSSH and namespaces: make test-deploy"]
+fn a_host_that_fails_leaves_nothing_running() {
+    among_two_hosts(|_| {
         let up = |key: &str, value: &str| {
             let mut up = on_example(&["up", "--timeout", "2s"]);
             up.env("TENSORFERRY__CLUSTER__SSH__PROGRAM", BINARY).env(key, value);

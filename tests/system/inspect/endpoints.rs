@@ -6,8 +6,8 @@ use tensorferry::{Take, Transport};
 
 use super::{assert_says, get, http_address, named_client, request, serve};
 use crate::harness::{
-    BINARY, Cluster, Process, TwoHosts, batch, complaint, eventually, expect_exit, sample, storage,
-    tensorferry,
+    BINARY, Cluster, Process, TwoHosts, batch, complaint, eventually, expect_exit, json, sample,
+    storage, tensorferry,
 };
 
 #[test]
@@ -98,7 +98,7 @@ fn an_http_address_that_is_taken_stops_the_node_from_starting() {
 
 #[test]
 #[ignore = "needs curl and namespaces: make test-inspect"]
-fn another_host_needs_the_token_for_all_but_the_probes() {
+fn another_host_needs_the_read_only_token_for_all_but_the_probes() {
     let Some(hosts) = TwoHosts::create() else { return };
     let serve = || {
         let mut serve = hosts.command(0, BINARY);
@@ -113,9 +113,14 @@ fn another_host_needs_the_token_for_all_but_the_probes() {
         String::from_utf8(expect_exit(&mut curl, 0).stdout).unwrap()
     };
     assert_eq!(code("/healthz", &[]), "200");
+    let token = json(tensorferry(&["token", "--read-only"]).env("TENSORFERRY_TOKEN", "secret"));
+    let token = token["token"].as_str().unwrap();
+    let (basic, bearer) = (format!("anyone:{token}"), format!("Authorization: Bearer {token}"));
+    let mut status = hosts.command(0, BINARY);
+    assert_says(&complaint(status.arg("status").env("TENSORFERRY_TOKEN", token), 2), &["token"]);
     for path in ["/", "/live.json", "/metrics"] {
-        assert_eq!([code(path, &[]), code(path, &["-u", ":wrong"])], ["401"; 2]);
-        let proofs = [["-u", "anyone:secret"], ["-H", "Authorization: Bearer secret"]];
+        assert_eq!([code(path, &[]), code(path, &["-u", ":secret"])], ["401"; 2]);
+        let proofs = [["-u", &basic], ["-H", &bearer]];
         assert_eq!(proofs.map(|proof| code(path, &proof)), ["200"; 2]);
     }
 }

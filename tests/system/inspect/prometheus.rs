@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use tensorferry::{Take, Transport};
+use tensorferry::{Query, Retention, Take, Transport};
 
 use super::{Worker, get, http_address, named_client, serve};
 use crate::harness::{Process, command, eventually, expect_exit, repository, reserve_port};
@@ -34,6 +34,10 @@ fn prometheus_accepts_the_metrics_and_answers_every_query_of_the_dashboard() {
     let client = named_client(&cluster, "odd", Transport::Zmq);
     client.take("step-1", Take::new(ODD_TASK, ["x"], 2)).unwrap().unwrap();
 
+    let cache = Retention::Cache { expire_after: None, capacity_bytes: None };
+    client.set_retention("kv", cache).unwrap();
+    client.get("kv", Query::keys(["absent"])).unwrap_err();
+
     let port = reserve_port();
     let address = port.local_addr().unwrap().to_string();
     let job = json!({"job_name": "ferry", "scrape_interval": "1s", "static_configs": [{"targets": [http]}]});
@@ -59,6 +63,7 @@ fn prometheus_accepts_the_metrics_and_answers_every_query_of_the_dashboard() {
     }
     let consumed = format!("tensorferry_task_rows{{task={ODD_TASK:?},state='consumed'}}");
     assert_eq!(values(&address, &consumed), [2.0]);
+    assert_eq!(values(&address, "tensorferry_cache_misses_total{cache='kv'}"), [1.0]);
     assert_eq!(values(&address, "tensorferry_field_waiters{field='reward'}"), [1.0]);
     assert_eq!(values(&address, "sum(tensorferry_unit_capacity_bytes)"), [f64::from(64 << 20)]);
 
@@ -66,6 +71,17 @@ fn prometheus_accepts_the_metrics_and_answers_every_query_of_the_dashboard() {
     fs::write(folder.join("metrics"), &metrics).unwrap();
     let scraped = File::open(folder.join("metrics")).unwrap();
     expect_exit(command("promtool").args(["check", "metrics"]).stdin(scraped), 0);
+
+    let rules = repository().join("deploy/prometheus");
+    expect_exit(
+        command("promtool").args(["test", "rules", "alerts.test.yml"]).current_dir(&rules),
+        0,
+    );
+    let rules = fs::read_to_string(rules.join("alerts.yml")).unwrap();
+    let words = rules.split(|letter: char| !letter.is_ascii_lowercase() && letter != '_');
+    for metric in words.filter(|word| word.starts_with("tensorferry_")) {
+        assert!(!values(&address, metric).is_empty(), "an alert uses {metric}, which has no value");
+    }
 
     let manual = fs::read_to_string(repository().join("docs/metrics.md")).unwrap();
     let names = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE tensorferry_"));

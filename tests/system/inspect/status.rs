@@ -1,13 +1,14 @@
 //! `status`, and the logs.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::{Value, json};
 use tensorferry::{Query, Take, Transport};
 
 use super::{Worker, assert_says, named, named_client, serve};
 use crate::harness::{
-    Cluster, Process, batch, complaint, eventually, expect_exit, sample, storage, tensorferry,
+    BINARY, Cluster, Process, TwoHosts, batch, complaint, eventually, expect_exit, sample, storage,
+    tensorferry,
 };
 
 #[test]
@@ -41,13 +42,27 @@ fn status_counts_calls_errors_bytes_and_rows_exactly() {
     assert!(put["max_seconds"].as_f64().unwrap() > commit["p50_seconds"].as_f64().unwrap());
     assert_eq!(reader["messages"]["get"]["errors"], json!({"missing_row": 1}));
     assert_eq!([&writer["links"][0]["to"], &writer["links"][0]["transport"]], ["store-0", "shm"]);
+    let task = &named(&status["partitions"], "p")["tasks"][0];
     assert_eq!(
-        named(&status["partitions"], "p")["tasks"],
-        json!([{"name": "train", "ready": 3, "leased": 2, "consumed": 1, "set_aside": 0, "left_behind": 0}])
+        ["ready", "leased", "consumed", "set_aside"].map(|state| &task[state]),
+        [3, 2, 1, 0]
     );
+    let (lease, pinner) = (&task["leases"][0], &unit["served"][0]);
+    assert_eq!([&lease["rows"], &pinner["views"], &pinner["pinned_bytes"]], [2, 1, 1 << 19]);
+    for holder in [&lease["holder"], &pinner["client"]] {
+        assert_says(holder.as_str().unwrap(), &["job on "]);
+    }
+    assert_eq!(pinner["bytes"], 5 << 20);
+    assert!([pinner, &writer["links"][0]].iter().all(|link| link["latency_seconds"].is_f64()));
 
     let table = expect_exit(&mut cluster.command(&["status", "--messages"]), 0).stdout;
-    let parts = ["4 of 4 actors up, 3 MiB of 16 MiB used, 6 rows", "job/writer", "1 missing_row"];
+    let parts = [
+        "4 of 4 actors up, 3 MiB of 16 MiB used, 6 rows",
+        "job/writer",
+        "1 missing_row",
+        "a lease on 2 rows",
+        "in 1 view",
+    ];
     assert_says(&String::from_utf8(table).unwrap(), &parts);
 }
 
@@ -57,7 +72,10 @@ fn status_says_which_field_a_task_waits_for_and_names_cannot_drive_the_terminal(
     let _stalled = Worker::stalled(&cluster, "step\x1b[2J");
     let output = expect_exit(&mut cluster.command(&["status"]), 0);
     let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    assert_says(&said, &[r#"stalled: task "train" has waited"#, r#"0 ready, 3 without "reward""#]);
+    assert_says(
+        &said,
+        &[r#"stalled: task "train" has waited"#, r#"0 ready, 3 without "reward" (they have "x")"#],
+    );
     assert!(!said.contains('\x1b'), "{said}");
     let waiter = &cluster.status()["partitions"][0]["waiters"][0];
     assert_eq!(waiter["lacking"], json!({"reward": 3}));
@@ -77,6 +95,51 @@ fn status_says_what_fills_the_store_that_a_put_waits_for() {
     });
     let parts = ["rollout on ", "for 2 MiB of room: 1 MiB of 4 MiB", r#""old" holds 3 MiB"#];
     assert_says(&said, &parts);
+}
+
+#[test]
+fn a_store_that_views_fill_names_their_holder() {
+    let cluster = Cluster::serve(&["--memory", "4MiB"]);
+    let client = named_client(&cluster, "hoarder", Transport::Shm);
+    client.put("p", batch(&["a"], sample(3 << 20, 1))).unwrap();
+    let _view = client.view("p", Query::keys(["a"])).unwrap();
+    client.clear_partition("p").unwrap();
+    let hasty = client.with_timeout(Duration::from_secs(3));
+    let error = hasty.put("p", batch(&["b"], sample(2 << 20, 2))).unwrap_err();
+    assert_says(&error.to_string(), &[r#"pin 3 MiB, 3 MiB of it for "hoarder on "#]);
+}
+
+#[test]
+fn a_link_that_is_far_slower_than_its_peer_is_a_finding() {
+    let Some(hosts) = TwoHosts::create() else { return };
+    let tc = |rule: &str| _ = expect_exit(hosts.command(0, "tc").args(rule.split(' ')), 0);
+    tc("qdisc add dev eth0 root handle 1: htb");
+    tc("class add dev eth0 parent 1: classid 1:1 htb rate 16mbit");
+    tc("filter add dev eth0 parent 1: u32 match ip dport 7402 0xffff flowid 1:1");
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("cluster.toml");
+    let nodes = [("a", "192.0.2.1"), ("b", "192.0.2.2"), ("c", "192.0.2.2:7402")];
+    let text = nodes.map(|(name, at)| format!("[[node]]\nname = '{name}'\naddress = '{at}'\n"));
+    let actors = ["controller", "writer", "reader"]
+        .map(|at| format!("[[actor]]\nkind = '{at}'\nnode = 'a'\n"));
+    let units = storage("fast", "b", "128MiB") + &storage("slow", "c", "2MiB");
+    std::fs::write(&file, text.concat() + &actors.concat() + &units).unwrap();
+    let on = |host, arguments: &[&str]| {
+        let mut command = hosts.command(host, BINARY);
+        command.args(arguments);
+        command
+    };
+    let _nodes = [(0, "a"), (1, "b"), (1, "c")]
+        .map(|(host, name)| Process::listening(on(host, &["node", "--name", name]).arg(&file)));
+    let status = || on(0, &["status"]).arg(&file).output().unwrap();
+    eventually("the units are up", || status().status.success().then_some(()));
+    let said = eventually("the link is called slow", || {
+        let bench = ["bench", "--address", "192.0.2.1", "--rows", "768", "--cols", "1024"];
+        expect_exit(on(0, &bench).args(["--fields", "1", "--dtype", "f32", "--repeats", "3"]), 0);
+        String::from_utf8(status().stderr).ok().filter(|said| said.contains("slow"))
+    });
+    assert_says(&said, &[r#"warning: the link from "writer" on a to "slow-0" is slow"#]);
+    assert!(!said.contains("fast-0"), "{said}");
 }
 
 #[test]

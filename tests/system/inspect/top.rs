@@ -67,7 +67,13 @@ fn top_shows_rates_sorts_survives_its_cluster_and_restores_the_terminal() {
         at.contains("calls/s▲") && has_rates(at) && call_rates(at).is_sorted()
     });
 
-    for (key, text) in [("2", "step-1"), ("3", "trainer on"), ("4", "shm"), ("6", "missing_row")] {
+    for (key, text) in [
+        ("2", "step-1"),
+        ("3", "trainer on"),
+        ("4", "shm"),
+        ("6", "missing_row"),
+        ("9", "unit_joined"),
+    ] {
         tmux.run(&["send-keys", key]);
         tmux.wait("the table changes", |at| at.lines().skip(5).any(|line| line.contains(text)));
     }

@@ -12,7 +12,8 @@ use tensorferry_checkpoint::{Checkpoint, Draft, Layout, PlannedFile};
 use tensorferry_protocol::{
     Error, ErrorKind, ExtentId, Result, UnitId,
     checkpoint::{BeginSave, EndSave, Generation, PendingSave, ReadSnapshot, SaveFile, Saved},
-    limits,
+    events::EventKind,
+    limits, readable,
     session::{ChangeId, SessionChange},
 };
 use tensorferry_stored::partitions::PartitionsSnapshot;
@@ -37,6 +38,26 @@ impl Operation for SaveCheckpoint {
     }
 
     async fn run(self, context: &ClientContext, deadline: Deadline) -> Result<Checkpoint> {
+        let folder = self.folder.display().to_string();
+        let saved = self.save(context, deadline).await;
+        let (kind, what) = match &saved {
+            Ok(Checkpoint { rows, bytes, .. }) => {
+                let (rows, size) = (readable::count(*rows, "row"), readable::bytes(*bytes as f64));
+                (EventKind::CheckpointSaved, format!("saved {rows} ({size}) to {folder}"))
+            }
+            // The message may name rows, which no event does.
+            Err(error) => {
+                let what = format!("could not save to {folder}: {}", error.kind().name());
+                (EventKind::CheckpointFailed, what)
+            }
+        };
+        context.session.tell(kind, &what, Deadline::traced(Duration::ZERO, deadline.trace)).await;
+        saved
+    }
+}
+
+impl SaveCheckpoint {
+    async fn save(self, context: &ClientContext, deadline: Deadline) -> Result<Checkpoint> {
         let (Self { folder, metadata, timeout }, session) = (self, &context.session);
         let soon = || Deadline::traced(timeout.min(deadline.remaining()), deadline.trace);
         session.open(soon()).await?;

@@ -90,7 +90,15 @@ impl Cluster {
 
     fn poll(&mut self, registration: Registration, done: u64) {
         let (free_bytes, (pinned_bytes, undecided, mismatch)) = (UNIT_BYTES, Default::default());
-        let poll = PollOrders { registration, done, free_bytes, pinned_bytes, undecided, mismatch };
+        let poll = PollOrders {
+            registration,
+            done,
+            free_bytes,
+            pinned_bytes,
+            largest_pin: None,
+            undecided,
+            mismatch,
+        };
         self.polls.insert(self.controller.send(peer_of(registration.unit), &poll), registration);
     }
 

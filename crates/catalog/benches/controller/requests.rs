@@ -64,6 +64,8 @@ pub fn report(units: usize) -> Vec<ActorSnapshot> {
     assert_eq!(latencies.buckets().count() as u64, BUCKETS);
     let counts = MessageCounts { count: latencies.count(), latencies, ..MessageCounts::default() };
     let link = |unit| LinkSnapshot {
+        same_host: false,
+        speed: Default::default(),
         to: format!("storage-{unit}"),
         asked: Transport::Auto,
         transport: Some(Transport::Rdma),

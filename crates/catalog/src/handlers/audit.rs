@@ -86,6 +86,7 @@ impl Catalog {
             let extents = Vec::from_iter(lost.map(|extent| extent.id));
             if !extents.is_empty() {
                 self.apply(Record::CopiesLost { unit, extents });
+                self.notices.failed_units.push(self.state.units.name(unit).into());
                 // This plans the rebuild.
                 self.connections.view_version += 1;
             }

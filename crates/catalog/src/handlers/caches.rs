@@ -43,11 +43,12 @@ impl Catalog {
         }
     }
 
-    /// Notes that rows were used just now.
+    /// Notes that rows were used just now, the earlier ones last: a prompt's later blocks are of no
+    /// use without its first.
     pub(super) fn touch(&mut self, name: &str, ids: &[RowId]) {
         let Some(partition) = self.state.partitions.get_transient_mut(name) else { return };
         let Some(recency) = &mut partition.recency else { return };
-        for &id in ids {
+        for &id in ids.iter().rev() {
             if let Some(row) = partition.rows.get_mut(id) {
                 recency.touch(
                     id,
@@ -60,6 +61,14 @@ impl Catalog {
         if let Retention::Cache { expire_after: Some(after), .. } = partition.retention {
             let name = partition.name.clone();
             self.expire_within(name, after);
+        }
+    }
+
+    pub(super) fn count_lookup(&mut self, name: &str, asked: usize, found: usize) {
+        let cache = self.state.partitions.get_transient_mut(name);
+        if let Some(Recency { counts, .. }) = cache.and_then(|cache| cache.recency.as_mut()) {
+            counts.hits += found as u64;
+            counts.misses += (asked - found) as u64;
         }
     }
 
@@ -83,7 +92,7 @@ impl Catalog {
         };
         let time = self.caches.time(self.now);
         let age = |used: u64| Duration::from_nanos(time.saturating_sub(used));
-        self.evict(&name, Budget(0), |used, _| age(used) >= after);
+        self.evict(&name, "as they had expired", Budget(0), |used, _| age(used) >= after);
         let oldest = self.state.partitions[&name].by_use().next();
         if let Some((used, _)) = oldest {
             self.expire_within(name, after.saturating_sub(age(used)));
@@ -97,7 +106,9 @@ impl Catalog {
             && cache.bytes > capacity
         {
             let excess = cache.bytes - capacity;
-            self.evict(name, Budget(written), |_, freed| freed < excess);
+            self.evict(name, "to stay within its capacity", Budget(written), |_, freed| {
+                freed < excess
+            });
         }
     }
 
@@ -111,7 +122,14 @@ impl Catalog {
 
     /// Clears rows, least recently used first, while `goes` says so of a row's last use and the
     /// bytes freed before it. Beyond as many as were just `written`, and a step more, a job goes on.
-    fn evict(&mut self, name: &str, mut written: Budget, goes: impl Fn(u64, u64) -> bool) {
+    /// Returns the bytes freed.
+    pub(super) fn evict(
+        &mut self,
+        name: &str,
+        cause: &'static str,
+        mut written: Budget,
+        goes: impl Fn(u64, u64) -> bool,
+    ) -> u64 {
         self.skip_used_rows(name);
         let cache = &self.state.partitions[name];
         let (mut ids, mut spared, mut freed) = (Vec::new(), Vec::new(), 0);
@@ -130,12 +148,13 @@ impl Catalog {
             }
         }
         if !ids.is_empty() {
-            self.apply(Record::RowsCleared { partition: name.into(), ids });
+            self.drop_cached(cache.name.clone(), ids, cause);
         }
         // Being leased counts as being used.
         if !spared.is_empty() {
             self.touch(name, &spared);
         }
+        freed
     }
 }
 

@@ -4,7 +4,9 @@ use roaring::RoaringTreemap;
 use tensorferry_protocol::{
     ErrorKind, Result,
     controller::{Clear, ClearPartition, ClearWhere, Cleared},
+    events::EventKind,
     listing::{TagFilter, check_filter},
+    readable::count,
 };
 use tensorferry_stored::{ChangeResult, Record};
 
@@ -127,12 +129,15 @@ impl HandleChange<ClearWhere> for Catalog {
 }
 
 impl HandleChange<ClearPartition> for Catalog {
-    fn handle_change(&mut self, request: ClearPartition, _: NewChange) -> MaybeDecision<u64> {
+    fn handle_change(&mut self, request: ClearPartition, change: NewChange) -> MaybeDecision<u64> {
         check_partition(&request.partition)?;
         let Some(stored) = self.state.partitions.get(request.partition.as_str()) else {
             return decided(ChangeResult::Number(0), 0);
         };
         let rows = stored.rows.len() as u64;
+        let (client, name) = (self.client_name(change.change_id.session), &request.partition);
+        let message = format!("{client:?} cleared partition {name:?}, with {}", count(rows, "row"));
+        self.notices.add(EventKind::PartitionCleared, name, message);
         self.forget_cache(&request.partition);
         self.apply(Record::PartitionCleared(request.partition));
         self.release_some(self.step());

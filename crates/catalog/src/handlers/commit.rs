@@ -272,6 +272,7 @@ impl HandleChange<Commit> for Catalog {
         self.apply(Record::committed(commit, every_id, skipped.clone()));
         self.end_turn(&partition, turn.map(|turn| (session, turn)));
         self.use_reserved_space(session, bytes);
+        self.tell_room();
         self.touch(&partition, &ids);
         self.note_rows_written(&partition, &ids);
         let written = ids.len();

@@ -4,7 +4,8 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 use tensorferry_protocol::{
     Error, ErrorKind, Result, UnitId,
-    copies::{Drain, DrainStep},
+    copies::{Drain, DrainMode, DrainStep},
+    events::EventKind,
     limits,
     unit::GRANULE_BYTES,
 };
@@ -13,9 +14,10 @@ use tensorferry_stored::Record;
 use super::{
     checks::quote_some,
     moves::{MissingCopy, space_for},
+    notices::size,
     reply::{Handle, MaybeReply, reply},
 };
-use crate::{catalog::Catalog, event::Caller};
+use crate::{catalog::Catalog, event::Caller, state::budget::Budget};
 
 /// A drain stops after this many passes in a row in which every copy failed.
 const MOST_FAILED_PASSES: u32 = 4;
@@ -75,6 +77,7 @@ impl Catalog {
     ) -> (u64, u64) {
         let (units, is_leaving) = (&self.state.units, |unit: &UnitId| leaving.contains(unit));
         let separation = self.separation_without(|unit| is_leaving(&unit));
+        let domains = self.staying_domains(separation, |unit| is_leaving(&unit));
         let mut extents =
             Vec::from_iter(extents.filter(|(.., copies)| copies.iter().any(is_leaving)));
         extents.sort_by_key(|&(live_bytes, ..)| Reverse(live_bytes));
@@ -86,6 +89,9 @@ impl Catalog {
             for at in (0..copies.len()).filter(|&at| is_leaving(&copies[at])) {
                 held += live_bytes;
                 let need = MissingCopy::replacing(Some(copies[at]), &placed, units, separation);
+                if need.is_spare(self.settings.replicas, domains) {
+                    continue;
+                }
                 let free_space = free_space.iter_mut().filter(|(unit, _)| need.suits(*unit, units));
                 match free_space.max_by_key(|(_, room)| *room) {
                     Some((unit, room)) if *room >= space => {
@@ -113,7 +119,7 @@ impl Catalog {
         ErrorKind::Full.error(message).about(names)
     }
 
-    fn begin_drain(&mut self, units: &BTreeSet<UnitId>, partly: bool) -> Result<Option<u64>> {
+    fn begin_drain(&mut self, units: &BTreeSet<UnitId>, mode: DrainMode) -> Result<Option<u64>> {
         if let Some(&unit) = units.iter().find(|unit| !self.connections.by_unit[unit].is_up()) {
             let name = self.state.units.name(unit);
             let error = ErrorKind::Unavailable.error(format!("unit {name:?} is down"));
@@ -130,20 +136,64 @@ impl Catalog {
         let (held, stranded) = self.plan_drain(units);
         // A batch that is under way would count both on its source and against its target's room.
         let is_new = units.iter().any(|&unit| !self.state.units.is_draining(unit));
-        if stranded > 0 && is_new && !partly {
+        let evictable = match mode {
+            DrainMode::Whole => 0,
+            DrainMode::Evicting => self.cached_bytes() * u64::from(self.settings.replicas),
+            DrainMode::Urgent => u64::MAX,
+        };
+        if stranded > evictable && is_new {
             return Err(self.no_room_to_drain(units, (held, stranded)));
         }
         for &unit in units {
             self.drains.stopped.remove(&unit);
+            self.drains.modes.insert(unit, mode);
+            if !self.state.units.is_draining(unit) {
+                let what =
+                    format!("takes no more data, and {} move away", size(self.held_by(unit)));
+                self.tell_of_unit(EventKind::DrainStarted, unit, &what);
+            }
             self.set_draining(unit, true);
         }
         Ok(Some(held))
+    }
+
+    fn held_by(&self, unit: UnitId) -> u64 {
+        let totals = self.state.tables.puts.totals().filter(|(copies, _)| copies.contains(&unit));
+        totals.map(|(_, totals)| totals.live_bytes).sum()
+    }
+
+    /// The bytes that would be out of reach without these units.
+    fn only_on(&self, units: &BTreeSet<UnitId>) -> u64 {
+        let is_up = |unit| self.connections.by_unit.get(unit).is_some_and(|at| at.is_up());
+        let totals = self.state.tables.puts.totals().filter(|(copies, _)| {
+            copies.iter().any(|unit| units.contains(unit))
+                && copies.iter().all(|unit| units.contains(unit) || !is_up(unit))
+        });
+        totals.map(|(_, totals)| totals.live_bytes).sum()
+    }
+
+    fn cached_bytes(&self) -> u64 {
+        self.caches.by_name.keys().map(|name| self.state.partitions[name].bytes).sum()
+    }
+
+    /// Drops cached rows for the sake of a unit that found no room. Returns whether it could.
+    fn evict_for_drain(&mut self, unit: UnitId) -> bool {
+        if self.drains.modes.get(&unit).is_none_or(|&mode| mode == DrainMode::Whole) {
+            return false;
+        }
+        let (needed, mut freed) = (self.held_by(unit), 0);
+        for name in Vec::from_iter(self.caches.by_name.keys().cloned()) {
+            let goes = |_, more| freed + more < needed;
+            freed += self.evict(&name, "to make room for a drain", Budget(0), goes);
+        }
+        freed > 0
     }
 
     fn set_draining(&mut self, unit: UnitId, draining: bool) {
         if self.state.units.is_draining(unit) != draining {
             self.apply(Record::DrainSet { unit, draining });
             self.drains.emptied.remove(&unit);
+            self.drains.modes.retain(|&other, _| draining || other != unit);
             self.connections.view_version += 1;
         }
     }
@@ -171,11 +221,16 @@ impl Catalog {
         }
         let stuck = self.state.units.draining().filter(|unit| !self.drains.emptied.contains(unit));
         for unit in stuck.collect::<Vec<_>>() {
+            if self.moves.failure.is_none() && self.evict_for_drain(unit) {
+                self.moves.stalls = 0;
+                continue;
+            }
             let error = self.moves.failure.clone().map(|error| error.within("the drain stopped"));
             let error = error.unwrap_or_else(|| {
                 let (held, _) = self.plan_drain(&[unit].into());
                 self.no_room_to_drain(&[unit].into(), (held, held))
             });
+            self.tell_of_unit(EventKind::DrainStopped, unit, &format!("takes data again: {error}"));
             self.drains.stopped.insert(unit, error);
             self.set_draining(unit, false);
         }
@@ -190,7 +245,8 @@ impl Handle<Drain> for Catalog {
                 self.ask_for_reports();
                 Some(0)
             }
-            DrainStep::Begin { partly } => self.begin_drain(&units, partly)?,
+            DrainStep::Begin(mode) => self.begin_drain(&units, mode)?,
+            DrainStep::Measure => Some(self.only_on(&units)),
             DrainStep::Watch => self.watch_drain(&units)?,
         })
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use tensorferry_protocol::{Error, ErrorKind, Result, listing::TagFilter, queue::Taken};
 use tensorferry_stored::{ChangeResult, Record};
 
-use super::{progress::ROWS_EXPLAINED, reply::Decision};
+use super::{reply::Decision, shortages::ROWS_EXPLAINED};
 use crate::{catalog::Catalog, state::ready::ReadyQuery, transient::row_waiters::Unserved};
 
 /// An error lists no more than this.

@@ -4,7 +4,6 @@ use std::{cmp::Reverse, collections::BinaryHeap, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use tensorferry_protocol::{Result, RowId};
-use tensorferry_stored::Record;
 
 use super::{free_space::FreeSpace, moves::space_for};
 use crate::{
@@ -47,7 +46,7 @@ impl Catalog {
                     return self.cancel_request(ticket, refusal);
                 }
                 for (name, ids) in names.iter().zip(chosen).filter(|(_, ids)| !ids.is_empty()) {
-                    self.apply(Record::RowsCleared { partition: name.to_string(), ids });
+                    self.drop_cached(name.clone(), ids, "to make room for puts");
                 }
             }
             Err(looked_at) => {

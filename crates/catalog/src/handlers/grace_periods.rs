@@ -74,7 +74,11 @@ impl Catalog {
             );
             self.waiting.set_timer(due, Timer::GracePeriod(unit));
         } else {
-            self.give_up_unit(unit);
+            let cause = match self.drains.emptied.contains(&unit) {
+                true => "it was drained, and has stopped",
+                false => "it did not come back in time",
+            };
+            self.give_up_unit(unit, cause);
         }
     }
 
@@ -95,7 +99,7 @@ impl Handle<ReportStopped> for Catalog {
         let names = BTreeSet::from_iter(report.units);
         let gone = self.state.units.members().filter(|(_, unit)| names.contains(&unit.name));
         let gone: Vec<_> = gone.map(|(unit, _)| unit).collect();
-        gone.into_iter().for_each(|unit| self.give_up_unit(unit));
+        gone.into_iter().for_each(|unit| self.give_up_unit(unit, "its node has stopped"));
         reply(())
     }
 }

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use tensorferry_protocol::{
     ErrorKind, Result,
+    events::EventKind,
     lease::{Acknowledge, Confirm, Extend, GiveBack, LeaseId, LeaseTerms, lease_ended},
     queue::AckMode,
+    readable,
     session::ChangeId,
 };
-use tensorferry_stored::Record;
+use tensorferry_stored::{Lease, Record};
 
 use super::reply::{HandleChange, MaybeDecision, NewChange, done};
 use crate::catalog::Catalog;
@@ -35,9 +37,11 @@ impl Catalog {
     }
 
     pub(crate) fn start_lease_time(&mut self, id: LeaseId) {
-        if let Some(timeout) = self.state.leases.get(id).and_then(|lease| lease.terms.timeout) {
+        let Some(lease) = self.state.leases.get(id).filter(|at| at.may_go_back()) else { return };
+        if let Some(timeout) = lease.terms.timeout {
             self.state.leases.set_deadline(id, self.awake_time().checked_add(timeout));
         }
+        self.state.leases.starts.entry(id).or_insert(self.now - self.started);
     }
 
     pub(crate) fn expire_leases(&mut self) {
@@ -46,8 +50,22 @@ impl Catalog {
             && deadline <= self.awake_time()
             && budget.allows(1 + self.state.leases.get(id).map_or(0, |lease| lease.rows.len()))
         {
+            self.tell_expired(id);
             self.apply(Record::LeaseFailed(id));
         }
+    }
+
+    fn tell_expired(&mut self, id: LeaseId) {
+        let Some(Lease { partition, task, rows, terms, .. }) = self.state.leases.get(id) else {
+            return;
+        };
+        let (client, rows) = (self.client_name(id.0), readable::count(rows.len() as u64, "row"));
+        let message = format!(
+            "the lease of {client:?} on {rows} of partition {partition:?}, for task {task:?}, was \
+             neither acknowledged nor extended in {:?}",
+            terms.timeout.unwrap_or_default()
+        );
+        self.notices.add(EventKind::LeaseExpired, &client, message);
     }
 
     pub(super) fn check_held(&self, lease: LeaseId) -> Result<()> {

@@ -3,8 +3,10 @@
 use tensorferry_protocol::{
     ErrorKind, Result, SessionId,
     checkpoint::{Load, StagePart},
+    events::EventKind,
     layout::PutData,
     limits,
+    readable::count,
 };
 use tensorferry_stored::{self as stored, Record, partitions::PartitionsSnapshot};
 
@@ -83,7 +85,11 @@ impl HandleChange<Load> for Catalog {
         for put_data in staged.loader.puts() {
             self.check_loaded_put(&put_data, load.0)?;
         }
+        let (client, before) = (self.client_name(load.0), count(self.row_count(), "row"));
         self.apply(Record::LoadFinished(load));
+        let rows = count(self.row_count(), "row");
+        let message = format!("{client:?} loaded a checkpoint of {rows}, in place of {before}");
+        self.notices.add(EventKind::CheckpointLoaded, &client, message);
         self.release_some(self.step());
         self.review_all_caches();
         done()

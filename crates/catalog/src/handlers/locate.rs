@@ -175,10 +175,20 @@ impl Catalog {
 
 impl Handle<Locate> for Catalog {
     fn handle_request(&mut self, request: Locate, _: Caller) -> MaybeReply<Located> {
-        let description = self.locate(&request)?;
+        let asked = request.rows.count();
+        let description = match self.locate(&request) {
+            Ok(description) => description,
+            Err(error) => {
+                if matches!(error.kind(), ErrorKind::MissingRow | ErrorKind::Lost) {
+                    self.count_lookup(&request.partition, error.subjects().len(), 0);
+                }
+                return Err(error);
+            }
+        };
         let encoded = Encoded::of_equivalent(&description)?;
         if self.caches.has(&request.partition) {
             let ids = Vec::from_iter(description.found.iter().map(|found| found.id));
+            self.count_lookup(&request.partition, asked, ids.len());
             self.touch(&request.partition, &ids);
         }
         Ok(Some(encoded))

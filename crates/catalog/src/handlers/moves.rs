@@ -13,7 +13,8 @@ use std::{
 use tensorferry_protocol::{
     ErrorKind, ExtentId, Result, UnitId,
     cluster::{CopyOrder, Order},
-    copies::{Redundancy, ReportCopy, ViewRedundancy},
+    copies::{DrainMode, Redundancy, ReportCopy, ViewRedundancy},
+    events::EventKind,
     replicas::{FailureDomain, Separation},
     unit::GRANULE_BYTES,
 };
@@ -44,15 +45,30 @@ pub(super) struct MissingCopy<'a> {
     separation: Separation,
     /// Of the copies that stay.
     domains: BTreeSet<FailureDomain<'a>>,
+    /// How many of those are not on their way out too.
+    lasting: usize,
     copies: &'a [UnitId],
 }
 
+/// How the cluster keeps copies apart just now.
+#[derive(Clone, Copy)]
+struct Spread {
+    separation: Separation,
+    replicas: u32,
+    /// How many failure domains take data.
+    domains: usize,
+}
+
+fn wanted_copies(copies: &[UnitId], replicas: u32, domains: usize) -> usize {
+    copies.len().min(domains).max(replicas as usize)
+}
+
 impl<'a> MissingCopy<'a> {
+    /// An extent keeps as many copies as it was given, where the cluster has `domains` for them.
     fn of(
         copies: &'a [UnitId],
         units: &'a Units,
-        separation: Separation,
-        replicas: u32,
+        Spread { separation, replicas, domains }: Spread,
     ) -> Option<Self> {
         let draining = copies.iter().copied().find(|&unit| units.is_draining(unit));
         let lost = copies.iter().copied().find(|&unit| !units.is_member(unit));
@@ -61,7 +77,16 @@ impl<'a> MissingCopy<'a> {
         let domain = |unit| units.member(unit).map(|unit| separation.domain(unit));
         let crowded = copies.iter().copied().find(|&unit| !seen.insert(domain(unit)));
         let need = Self::replacing(draining.or(lost).or(crowded), copies, units, separation);
-        (draining.is_some() || (1..replicas as usize).contains(&need.domains.len())).then_some(need)
+        let is_wanting = match draining {
+            Some(_) => !need.is_spare(replicas, domains),
+            None => (1..wanted_copies(copies, replicas, domains)).contains(&need.domains.len()),
+        };
+        is_wanting.then_some(need)
+    }
+
+    /// Whether the copy is one more than `replicas`, and all `domains` have one already.
+    pub(super) fn is_spare(&self, replicas: u32, domains: usize) -> bool {
+        self.lasting >= domains.max(replicas as usize)
     }
 
     pub(super) fn replacing(
@@ -72,7 +97,10 @@ impl<'a> MissingCopy<'a> {
     ) -> Self {
         let staying = copies.iter().filter(|&&unit| Some(unit) != old);
         let domains = staying.filter_map(|&unit| Some(separation.domain(units.member(unit)?)));
-        Self { replaced: old, separation, domains: domains.collect(), copies }
+        let domains = BTreeSet::from_iter(domains);
+        let is_lasting = |unit: &&UnitId| units.is_member(**unit) && !units.is_draining(**unit);
+        let lasting = copies.iter().filter(is_lasting).filter(|&&unit| Some(unit) != old).count();
+        Self { replaced: old, separation, lasting: lasting.min(domains.len()), domains, copies }
     }
 
     pub(super) fn suits(&self, target: UnitId, units: &Units) -> bool {
@@ -120,23 +148,41 @@ impl Catalog {
         }
     }
 
+    pub(super) fn staying_domains(
+        &self,
+        separation: Separation,
+        is_leaving: impl Fn(UnitId) -> bool,
+    ) -> usize {
+        let units = &self.state.units;
+        let staying =
+            units.members().filter(|&(unit, _)| !units.is_draining(unit) && !is_leaving(unit));
+        BTreeSet::from_iter(staying.map(|(_, unit)| separation.domain(unit))).len()
+    }
+
+    fn spread(&self) -> Spread {
+        let (separation, replicas) = (self.separation(), self.settings.replicas);
+        Spread { separation, replicas, domains: self.staying_domains(separation, |_| false) }
+    }
+
     /// Begins a pass.
     pub(crate) fn review_moves(&mut self) {
-        let (units, replicas, separation) =
-            (&self.state.units, self.settings.replicas, self.separation());
+        self.tell_redundancy();
+        let (units, spread) = (&self.state.units, self.spread());
         let (puts, moves) = (&self.state.tables.puts, &mut self.moves);
-        let may_lack = replicas > 1 || units.draining().next().is_some();
-        let lists = may_lack.then(|| puts.totals()).into_iter().flatten().map(|(copies, _)| copies);
-        let lacking =
-            lists.filter(|copies| MissingCopy::of(copies, units, separation, replicas).is_some());
+        let lists = puts.totals().map(|(copies, _)| copies);
+        let lacking = lists.filter(|copies| MissingCopy::of(copies, units, spread).is_some());
         let todo = lacking.map(|copies| (copies.to_vec(), SizedExtents::new())).collect();
         discard(std::mem::replace(&mut moves.todo, todo), &mut self.state.garbage);
         (moves.timer, moves.moved_some, moves.failure) = (None, false, None);
         let holds = |unit: &UnitId| moves.todo.keys().any(|copies| copies.contains(unit));
-        self.drains.emptied = units.draining().filter(|unit| !holds(unit)).collect();
+        let emptied = units.draining().filter(|unit| !holds(unit)).collect();
+        let before = std::mem::replace(&mut self.drains.emptied, emptied);
         moves.unplanned = 0..if moves.todo.is_empty() { 0 } else { puts.slot_count() };
         if moves.todo.is_empty() {
             moves.failures.clear();
+        }
+        for unit in &self.drains.emptied - &before {
+            self.tell_of_unit(EventKind::DrainFinished, unit, "is drained, and can be stopped");
         }
     }
 
@@ -164,8 +210,9 @@ impl Catalog {
         if !self.moves.unplanned.is_empty() {
             return;
         }
+        let spread = self.spread();
         for (copies, mut extents) in std::mem::take(&mut self.moves.todo) {
-            while self.start_batch(&copies, &mut extents) {}
+            while self.start_batch(&copies, &mut extents, spread) {}
             if !extents.is_empty() {
                 self.moves.todo.insert(copies, extents);
             }
@@ -186,10 +233,14 @@ impl Catalog {
     }
 
     /// Takes a batch of the largest of `extents`, and returns whether it could.
-    fn start_batch(&mut self, copies: &[UnitId], extents: &mut SizedExtents) -> bool {
-        let separation = self.separation();
+    fn start_batch(
+        &mut self,
+        copies: &[UnitId],
+        extents: &mut SizedExtents,
+        spread: Spread,
+    ) -> bool {
         let (units, moves) = (&self.state.units, &mut self.moves);
-        let Some(need) = MissingCopy::of(copies, units, separation, self.settings.replicas) else {
+        let Some(need) = MissingCopy::of(copies, units, spread) else {
             return false;
         };
         let up = self.connections.by_unit.iter().filter(|(_, connection)| connection.is_up());
@@ -238,6 +289,8 @@ impl Catalog {
             return true;
         }
         let replaced = need.replaced;
+        let mode = replaced.and_then(|unit| self.drains.modes.get(&unit));
+        let is_urgent = mode == Some(&DrainMode::Urgent);
         let deferred = self.checkpoints.unsaved.frees();
         let queued = self.connections.by_unit[&source].orders.iter().map(|order| (source, order));
         deferred.chain(queued).for_each(|(unit, order)| moves.note_free(unit, order));
@@ -251,7 +304,11 @@ impl Catalog {
             number,
             source: self.state.units.get(source).expect("it is a member").identity.clone(),
             extents: sizes,
-            bytes_per_second: self.settings.copy_bytes_per_second,
+            bytes_per_second: if is_urgent {
+                u64::MAX
+            } else {
+                self.settings.copy_bytes_per_second
+            },
         };
         self.order(target, Order::Copy(Box::new(order)));
         true
@@ -316,13 +373,13 @@ impl Handle<ReportCopy> for Catalog {
 
 impl Catalog {
     pub(super) fn redundancy(&self) -> Redundancy {
-        let (units, separation) = (&self.state.units, self.separation());
+        let (units, Spread { separation, replicas, domains }) = (&self.state.units, self.spread());
         let is_up =
             |unit: &&UnitId| self.connections.by_unit.get(unit).is_some_and(|at| at.is_up());
         let is_short = |copies: &[UnitId]| {
             let up = copies.iter().filter(is_up).filter_map(|&unit| units.member(unit));
-            let domains = BTreeSet::from_iter(up.map(|unit| separation.domain(unit)));
-            domains.len() < self.settings.replicas as usize
+            let up = BTreeSet::from_iter(up.map(|unit| separation.domain(unit)));
+            up.len() < wanted_copies(copies, replicas, domains)
         };
         let mut redundancy = Redundancy::default();
         for (copies, totals) in self.state.tables.puts.totals().filter(|at| is_short(at.0)) {

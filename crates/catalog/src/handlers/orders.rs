@@ -13,6 +13,9 @@ impl Catalog {
         }
         self.journal.count(&record);
         self.state.apply(record);
+        while let Some((task, rows)) = self.state.newly_finished.pop() {
+            self.task_rates.add(task, rows, self.now);
+        }
         self.queue_orders();
     }
 

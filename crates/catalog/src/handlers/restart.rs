@@ -2,7 +2,7 @@
 //! a power cut could take back.
 
 use tensorferry_protocol::{
-    Error, ErrorKind, Outcome, Result, RowId, cluster::Epoch, session::ChangeId,
+    Error, ErrorKind, Outcome, Result, RowId, cluster::Epoch, events::EventKind, session::ChangeId,
 };
 use tensorferry_stored::Record;
 
@@ -23,7 +23,7 @@ impl Catalog {
         let members = self.state.units.members();
         let hosted = members.filter(|(_, unit)| unit.address.is_none()).map(|(unit, _)| unit);
         for unit in hosted.collect::<Vec<_>>() {
-            self.give_up_unit(unit);
+            self.give_up_unit(unit, "it ended with the controller's process");
         }
     }
 
@@ -64,6 +64,21 @@ impl Catalog {
             to_wake.extend(connection.orders.is_urgent().then_some(unit));
             connection.orders.awaits_sync()
         });
+    }
+
+    pub(crate) fn note_refusal(&mut self, refusal: Option<Error>) {
+        match (&self.journal.refusal, &refusal) {
+            (None, Some(error)) => self.notices.add(
+                EventKind::JournalFailing,
+                "",
+                format!("refusing changes: {error}"),
+            ),
+            (Some(_), None) => {
+                self.notices.add(EventKind::JournalWorking, "", "the journal has room again".into())
+            }
+            _ => {}
+        }
+        self.journal.refusal = refusal;
     }
 
     pub(super) fn forget_refusals(&mut self) {

@@ -163,7 +163,10 @@ impl Catalog {
                 self.jobs.awaited_sets.insert(partition.clone());
                 return Err(Unserved::Preparing);
             }
-            (Err(_), Turn::Overdue) => self.give_up_waiting(&waiter.awaited),
+            (Err(_), Turn::Overdue) => {
+                self.note_in_vain(&waiter.awaited, waiter.since);
+                self.give_up_waiting(&waiter.awaited)
+            }
             (Err(why), _) => {
                 match why {
                     Unserved::RowLacksFields(at) => {
@@ -323,7 +326,12 @@ impl Handle<ViewReady> for Catalog {
                 Ok(None)
             }
             Ok(Err(refusal)) => Err(refusal),
-            _ => self.ready_rows(&request, &query).map(Some),
+            Ok(Ok(())) => self.ready_rows(&request, &query).map(Some),
+            Err(_) => {
+                let rows = self.ready_rows(&request, &query);
+                self.note_in_vain(&Awaited::Ready { request, query, version }, self.now);
+                rows.map(Some)
+            }
         }
     }
 }

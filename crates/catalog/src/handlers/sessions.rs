@@ -6,7 +6,9 @@ use tensorferry_protocol::{
     Error, ErrorKind, Outcome, Result, SessionId,
     cluster::ClusterView,
     codec,
+    events::EventKind,
     limits::{self, SESSION_REDIAL},
+    readable,
     session::{ChangeId, CloseSession, Heartbeat, OpenSession, SessionChange},
 };
 use tensorferry_stored::{ChangeResult, Record};
@@ -129,7 +131,12 @@ impl Catalog {
                 liveness.timer = liveness.closes_at;
                 self.waiting.set_timer(liveness.timer, Timer::Session(session));
             }
-            Some(_) => {
+            Some(liveness) => {
+                let cause = match liveness.peer {
+                    Some(_) => format!("it was silent for {:?}", self.settings.session_silence),
+                    None => "its connection broke, and it did not come back".into(),
+                };
+                self.tell_closed(session, &cause);
                 let mut last = self.state.sessions[&session].clone();
                 // Closing the session undoes these.
                 last.results.retain(|_, result| {
@@ -142,6 +149,20 @@ impl Catalog {
             }
             None => {}
         }
+    }
+
+    fn held_rows(&self, session: SessionId) -> u64 {
+        let held = self.state.leases.of_session(session).filter(|(_, lease)| lease.may_go_back());
+        held.map(|(_, lease)| lease.rows.len() as u64).sum()
+    }
+
+    fn tell_closed(&mut self, session: SessionId, cause: &str) {
+        let client = self.client_name(session);
+        let mut message = format!("the session of {client:?} is closed: {cause}");
+        if let rows @ 1.. = self.held_rows(session) {
+            message += &format!("; its leases on {} end", readable::count(rows, "row"));
+        }
+        self.notices.add(EventKind::SessionClosed, &client, message);
     }
 
     fn close_session(&mut self, session: SessionId) {
@@ -233,6 +254,10 @@ impl Handle<CloseSession> for Catalog {
             self.reports.note(session, actors, self.now);
         }
         undelivered.into_iter().for_each(|take| self.give_back((session, take), false));
+        // A client that leaves nothing undone is no news.
+        if self.held_rows(session) > 0 {
+            self.tell_closed(session, "it left");
+        }
         self.close_session(session);
         reply(())
     }

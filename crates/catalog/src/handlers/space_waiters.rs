@@ -13,6 +13,7 @@ use tensorferry_protocol::{
 
 use super::{
     free_space::FreeSpace,
+    notices::FULL_TIME,
     reply::{Handle, MaybeReply},
 };
 use crate::{
@@ -143,10 +144,12 @@ impl Catalog {
             .total_bytes()
     }
 
-    pub(super) fn no_space_error(&self, waiter: u64) -> Error {
+    pub(super) fn no_space_error(&mut self, waiter: u64) -> Error {
         if !self.connections.by_unit.values().any(|connection| connection.is_up()) {
             return ErrorKind::Unavailable.error("no storage unit came up before the deadline");
         }
+        self.tell_full(waiter);
+        let holders = self.holders();
         let ahead = self.space_waiters.waiters.range(..waiter);
         let ahead = ahead.filter(|(_, waiter)| !matches!(waiter.stage, SpaceStatus::Idle)).count();
         let apart = match self.settings.replicas {
@@ -155,10 +158,10 @@ impl Catalog {
         };
         let remedy = self.why_stuck(&self.space_waiters.waiters[&waiter].commit);
         let remedy =
-            remedy.as_deref().unwrap_or("clear rows, or give the storage units more memory");
+            remedy.as_deref().unwrap_or("free some of that, or give the storage units more memory");
         ErrorKind::Full.error(format!(
             "the store is full: the put needs {} bytes{apart}, {} are free, and {ahead} older puts \
-             wait; {remedy}",
+             wait; {holders}; {remedy}",
             self.all_copies(self.space_waiters.waiters[&waiter].bytes),
             self.free_bytes(),
         ))
@@ -218,6 +221,11 @@ impl Catalog {
             .filter(|at| matches!(at.stage, SpaceStatus::Reserved { .. }));
         free_space.take(reserved.map(|waiter| waiter.bytes).fold(0, u64::saturating_add));
         let blocked = self.grant_room(&mut free_space);
+        if let Some(waiter) = blocked
+            && self.now - self.space_waiters.waiters[&waiter].since >= FULL_TIME
+        {
+            self.tell_full(waiter);
+        }
 
         let mut up = self.connections.by_unit.values().filter(|connection| connection.is_up());
         if let Some(waiter) = blocked

@@ -61,7 +61,10 @@ impl Catalog {
                     let ids = rows.share(take.rank).to_vec();
                     (rows, ids)
                 }
-                None => return self.end_of_partition(name, query),
+                None => {
+                    self.retrying.end(name, task);
+                    return self.end_of_partition(name, query);
+                }
             },
         };
         let is_new = rows != TakenRows::Again;
@@ -139,6 +142,7 @@ impl Catalog {
             finishes_batch: take.rank.is_some(),
         });
         self.start_lease_time(lease);
+        self.retrying.end(name, task);
         self.touch(name, &ids);
         Ok(Decision { result: ChangeResult::Taken { ids, frees }, reply: Ok(reply) })
     }
@@ -183,6 +187,7 @@ impl HandleChange<Take> for Catalog {
         match (self.try_take(&take, &query, change_id), take.wait) {
             (Ok(decision), _) => decision.map(Some),
             (Err(why), None) if why != Unserved::Preparing => {
+                self.note_in_vain(&Awaited::Take { take, query, change_id }, self.now);
                 decided(ChangeResult::NotYet, Taken::NotYet)
             }
             (Err(why), wait) => {
@@ -220,6 +225,7 @@ impl HandleChange<Claim> for Catalog {
         let (lease, choice) =
             ((change_id.session, change_id.sequence), TakenRows::Claimed { rows, state });
         let needs_confirmation = hold != AckMode::UntilAcknowledged;
+        self.retrying.end(&partition, &task);
         self.apply(Record::Taken {
             lease,
             hold,

@@ -9,12 +9,16 @@ use tensorferry_protocol::{
         ViewCluster,
     },
     codec,
+    events::EventKind,
     limits::{self, HEARTBEAT_INTERVAL},
     replicas::Separation,
 };
 use tensorferry_stored::Record;
 
-use super::reply::{Encoded, Handle, MaybeReply, reply};
+use super::{
+    notices::size,
+    reply::{Encoded, Handle, MaybeReply, reply},
+};
 use crate::{
     catalog::Catalog,
     event::{Caller, Peer},
@@ -83,13 +87,18 @@ impl Catalog {
         if connection.peer != Some(peer) {
             self.connections.by_peer.insert((peer, unit));
         }
-        self.connections.view_version += u64::from(connection.peer.replace(peer).is_none());
+        let was_down = connection.peer.replace(peer).is_none();
+        let is_back = was_down && connection.heard.is_some();
+        self.connections.view_version += u64::from(was_down);
         (connection.heard, connection.free_bytes, connection.reported) =
             (Some(now), free_bytes, true);
         // One in the controller's own process is silent only while the controller is starved too.
         let is_remote = self.state.units.get(unit).is_some_and(|at| at.identity.address.is_some());
         if is_remote && !std::mem::replace(&mut connection.timer_is_set, true) {
             self.waiting.set_timer(now + silence, Timer::Unit(unit));
+        }
+        if is_back {
+            self.tell_of_unit(EventKind::UnitBack, unit, "reports again, with its rows");
         }
     }
 
@@ -111,6 +120,8 @@ impl Catalog {
                 if connection.peer.take().is_some() {
                     self.connections.view_version += 1;
                     self.await_silent_unit(unit);
+                    let what = format!("is down: it has been silent for {silence:?}");
+                    self.tell_of_unit(EventKind::UnitDown, unit, &what);
                 }
             }
         }
@@ -124,6 +135,7 @@ impl Catalog {
             if connection.and_then(|at| at.peer.take_if(|own| *own == peer)).is_some() {
                 self.connections.view_version += 1;
                 self.await_disconnected_unit(unit);
+                self.tell_of_unit(EventKind::UnitDown, unit, "is down: its connection closed");
             }
         }
     }
@@ -161,7 +173,11 @@ impl Catalog {
         self.connections.to_wake.extend(self.connections.by_unit.keys());
     }
 
-    pub(super) fn give_up_unit(&mut self, unit: UnitId) {
+    pub(super) fn give_up_unit(&mut self, unit: UnitId, cause: &str) {
+        self.tell_of_unit(EventKind::UnitGivenUp, unit, &format!("is given up: {cause}"));
+        if !self.drains.emptied.contains(&unit) {
+            self.notices.failed_units.push(self.state.units.name(unit).into());
+        }
         self.apply(Record::UnitLost(unit));
         self.moves.abandon(unit);
         self.checkpoints.unsaved.forget_unit(unit);
@@ -199,15 +215,18 @@ impl Catalog {
                 self.apply(Record::UnitReturned(id));
                 self.note_report(id, free_bytes, peer);
                 self.send_inventory(|unit| unit == id);
+                self.tell_of_unit(EventKind::UnitBack, id, "is taken back, with its rows");
                 id
             }
             Some((id, _)) => id,
             None => {
                 let id = units.next_id();
                 if let Some(older) = namesake {
-                    self.give_up_unit(older);
+                    self.give_up_unit(older, "it was started again, empty");
                 }
+                let what = format!("joined, with {}", size(identity.capacity_bytes));
                 self.apply(Record::UnitJoined(identity.into()));
+                self.tell_of_unit(EventKind::UnitJoined, id, &what);
                 id
             }
         };
@@ -236,15 +255,14 @@ impl Handle<RegisterUnit> for Catalog {
 
 impl Handle<PollOrders> for Catalog {
     fn handle_request(&mut self, poll: PollOrders, caller: Caller) -> MaybeReply<Orders> {
-        let PollOrders { registration, done, free_bytes, pinned_bytes, mut undecided, mismatch } =
-            poll;
+        let PollOrders { registration, done, free_bytes, mut undecided, mismatch, .. } = poll;
         let (unit, keep_room) = (registration.unit, self.space_waiters.keeps_room());
         if !self.is_current(registration) {
             return Err(ErrorKind::Stale.error("the controller does not know this registration"));
         }
         self.note_report(unit, free_bytes, caller.peer);
         let connection = self.connections.by_unit.get_mut(&unit).expect("it was just heard");
-        connection.pinned_bytes = pinned_bytes;
+        (connection.pinned_bytes, connection.largest_pin) = (poll.pinned_bytes, poll.largest_pin);
         connection.orders.count_done(done);
         if let Some(older) = connection.poll.take() {
             let nothing = Orders { first: done, orders: Vec::new(), keep_room };

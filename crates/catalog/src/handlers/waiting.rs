@@ -12,7 +12,10 @@ impl Catalog {
     pub(crate) fn time_out(&mut self, ticket: Ticket) {
         match self.waiting.wait(ticket) {
             Some(Wait::Orders(unit)) => self.handle_request_poll(unit),
-            Some(Wait::Room(waiter)) => self.cancel_request(ticket, self.no_space_error(waiter)),
+            Some(Wait::Room(waiter)) => {
+                let error = self.no_space_error(waiter);
+                self.cancel_request(ticket, error);
+            }
             Some(Wait::Rows(partition, arrival)) => self.stop_waiting(partition, arrival),
             Some(Wait::Limit(partition, _)) => {
                 self.cancel_request(ticket, self.limit_timed_out(&partition));

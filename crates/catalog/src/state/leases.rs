@@ -23,6 +23,8 @@ pub struct Leases {
     /// after a restart.
     deadlines: HashMap<LeaseId, Duration>,
     by_deadline: BTreeSet<(Duration, LeaseId)>,
+    /// When each was given, likewise.
+    pub starts: HashMap<LeaseId, Duration>,
 }
 
 impl Leases {
@@ -40,6 +42,7 @@ impl Leases {
         let lease = self.all.remove(&id)?;
         self.until_settled.remove(&id);
         self.set_deadline(id, None);
+        self.starts.remove(&id);
         let tasks = self.by_task.get_mut(&lease.partition).expect("it was indexed");
         if tasks.get_mut(&lease.task).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
             tasks.remove(&lease.task);
@@ -81,9 +84,13 @@ impl Leases {
         self.all.iter().map(|(&id, lease)| (id, lease))
     }
 
-    pub fn of_task(&self, partition: &str, task: &str) -> impl Iterator<Item = &Lease> {
+    pub fn ids_of_task(&self, partition: &str, task: &str) -> impl Iterator<Item = LeaseId> {
         let ids = self.by_task.get(partition).and_then(|tasks| tasks.get(task));
-        ids.into_iter().flatten().map(|id| &self.all[id])
+        ids.into_iter().flatten().copied()
+    }
+
+    pub fn of_task(&self, partition: &str, task: &str) -> impl Iterator<Item = &Lease> {
+        self.ids_of_task(partition, task).map(|id| &self.all[&id])
     }
 
     /// A task's leases whose rows may yet be offered again.

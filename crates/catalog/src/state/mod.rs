@@ -62,6 +62,8 @@ pub struct State {
     pub garbage: Garbage,
     /// How many rows the records of the event under way have changed.
     pub rows_changed: usize,
+    /// Tasks that have finished rows, and how many, until the catalog has counted them.
+    pub newly_finished: Vec<(String, u64)>,
     /// The latest version that any task was given.
     version: u64,
 }

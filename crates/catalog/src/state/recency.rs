@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use roaring::RoaringTreemap;
-use tensorferry_protocol::RowId;
+use tensorferry_protocol::{RowId, progress::CacheCounts};
 
 use super::{row::Row, row_table::RowTable};
 
@@ -14,12 +14,18 @@ pub struct Recency {
     /// Has all those first rows.
     unused: Range<RowId>,
     by_time: BTreeMap<u64, RowId>,
+    pub counts: CacheCounts,
 }
 
 impl Recency {
     /// Each time must be later than any before it.
     pub fn new(time: u64, rows: &RowTable) -> Self {
-        Self { made_at: time, unused: rows.ids(), by_time: BTreeMap::new() }
+        Self {
+            made_at: time,
+            unused: rows.ids(),
+            by_time: BTreeMap::new(),
+            counts: CacheCounts::default(),
+        }
     }
 
     pub fn touch(&mut self, id: RowId, row: &mut Row, time: u64, is_pinned: bool) {

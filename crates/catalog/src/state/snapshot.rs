@@ -35,6 +35,7 @@ impl State {
             state.apply(record);
             state.release_some(&mut { Budget::UNLIMITED });
             state.units.orders.clear();
+            state.newly_finished.clear();
             while state.partitions.pop_changed().is_some() {}
         }
         state.release_some(&mut { Budget::UNLIMITED });

@@ -58,10 +58,14 @@ impl State {
     }
 
     pub(super) fn end_lease(&mut self, id: LeaseId, acknowledged: bool) {
-        let Some(lease) = self.leases.remove(id) else { return };
+        let Some(mut lease) = self.leases.remove(id) else { return };
         let Some(partition) = self.partitions.change(&lease.partition) else { return };
         let Some(task) = partition.tasks.get_mut(&lease.task) else { return };
+        let (name, before) = (std::mem::take(&mut lease.task), task.finished_ever);
         let (rows, are_finished) = task.end_lease(lease, acknowledged);
+        if task.finished_ever > before {
+            self.newly_finished.push((name, task.finished_ever - before));
+        }
         self.rows_changed += rows.len();
         match are_finished {
             true => partition.free_consumed(rows, &mut self.tables),

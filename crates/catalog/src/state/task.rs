@@ -28,6 +28,7 @@ pub struct Task {
     pub set_aside: RoaringTreemap,
     pub tags_met: BTreeSet<String>,
     pub left_behind: u64,
+    pub finished_ever: u64,
 }
 
 impl Task {
@@ -113,6 +114,11 @@ impl Task {
                 self.batches.remove(&(rank, index));
             }
         }
+        if acknowledged {
+            let is_new =
+                |id: &&RowId| !self.finished.contains(**id) && !self.set_aside.contains(**id);
+            self.finished_ever += rows.iter().filter(is_new).count() as u64;
+        }
         // A row that was cleared meanwhile is no longer among those taken.
         rows.retain(|&id| self.taken.contains(id) && !self.set_aside.contains(id));
         if acknowledged {
@@ -158,6 +164,7 @@ impl Task {
             set_aside: self.set_aside.into_iter().collect(),
             tags_met: self.tags_met,
             left_behind: self.left_behind,
+            finished_ever: self.finished_ever,
         }
     }
 
@@ -169,7 +176,7 @@ impl Task {
         self.set_aside.extend(part.set_aside);
         (self.version, self.state, self.draws) = (part.version, part.state, part.draws);
         (self.batches, self.tags_met) = (part.batches, part.tags_met);
-        self.left_behind = part.left_behind;
+        (self.left_behind, self.finished_ever) = (part.left_behind, part.finished_ever);
         let forgotten = part.forgotten.into_iter();
         self.forgotten = forgotten.map(|(rank, set)| (rank, set.into_iter().collect())).collect();
     }

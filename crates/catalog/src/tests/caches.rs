@@ -27,7 +27,7 @@ fn a_full_store_evicts_the_least_recently_used_rows_that_are_not_leased() {
     let mut rig = cache(None, None);
     rig.append(1, &["a"]);
     rig.take(Take { hold: AckMode::UntilAcknowledged, ..take(1) });
-    rig.append(4, &["a"]);
+    (0..4).for_each(|_| _ = rig.append(1, &["a"]));
     read(&mut rig, 1);
     let ticket = await_room(&mut rig, 2 * CELL);
     rig.orders(0, vec![]);
@@ -68,7 +68,7 @@ fn a_cache_stays_within_its_capacity() {
     rig.append(3, &["a"]);
     (0..200).for_each(|_| read(&mut rig, 0));
     rig.append(1, &["a"]);
-    assert_eq!(rig.ids(), [0, 2, 3]);
+    assert_eq!(rig.ids(), [0, 1, 3]);
 }
 
 fn set_pinned(rig: &mut Rig, ids: &[u64], pinned: bool) -> Vec<u32> {

@@ -4,7 +4,7 @@ use tensorferry_protocol::{
     ErrorKind, ExtentId, Result, UnitId,
     cluster::{CopyOrder, Order},
     controller::{Destination, FieldChoice},
-    copies::{Drain, DrainStep, ReportCopy, ViewRedundancy},
+    copies::{Drain, DrainMode, DrainStep, ReportCopy, ViewRedundancy},
     limits::UNIT_TIMEOUT,
 };
 use tensorferry_stored::CatalogSnapshot;
@@ -151,7 +151,7 @@ fn a_controller_that_hears_from_no_unit_is_slow_to_give_them_up() {
 fn a_drain_refuses_commits_and_frees_an_extent_only_once_it_has_moved() {
     let mut rig = three_nodes(2);
     let extent = put_on(&mut rig, &["x"], &[0, 1]).unwrap();
-    let begin = DrainStep::Begin { partly: false };
+    let begin = DrainStep::Begin(DrainMode::Whole);
     drain(&mut rig, DrainStep::Refresh).unwrap();
     assert_eq!(drain(&mut rig, begin), Ok(None));
     pass(&mut rig, SECOND, &[0, 1]);
@@ -174,7 +174,7 @@ fn a_drain_refuses_commits_and_frees_an_extent_only_once_it_has_moved() {
 fn a_drain_whose_copies_keep_failing_stops_and_says_why() {
     let mut rig = three_nodes(2);
     put_on(&mut rig, &["x"], &[0, 1]).unwrap();
-    drain(&mut rig, DrainStep::Begin { partly: false }).unwrap();
+    drain(&mut rig, DrainStep::Begin(DrainMode::Whole)).unwrap();
     let mut sources = Vec::new();
     while drain(&mut rig, DrainStep::Watch).is_ok() {
         pass(&mut rig, 2 * SECOND, &[0, 1, 2]);

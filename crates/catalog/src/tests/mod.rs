@@ -9,6 +9,7 @@ mod jobs;
 mod leases;
 mod limits;
 mod model;
+mod operators;
 mod reference;
 mod rig;
 mod room;

@@ -364,7 +364,15 @@ impl Rig {
         let done = self.done.get(&UnitId(unit)).copied().unwrap_or(0);
         self.send_on(
             UNIT_PEER,
-            PollOrders { registration, done, free_bytes, pinned_bytes: 0, undecided, mismatch },
+            PollOrders {
+                registration,
+                done,
+                free_bytes,
+                pinned_bytes: 0,
+                largest_pin: None,
+                undecided,
+                mismatch,
+            },
         )
     }
 

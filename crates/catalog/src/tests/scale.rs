@@ -37,6 +37,7 @@ fn a_clear_looks_only_at_tasks_that_have_come_as_far_as_its_rows() {
 fn a_unit_is_down_only_when_its_latest_connection_closes() {
     let mut rig = Rig::new();
     let poll = PollOrders {
+        largest_pin: None,
         registration: rig.catalog.registration(UnitId(0)),
         done: 0,
         free_bytes: CAPACITY,
@@ -85,7 +86,15 @@ fn one_units_inventory_is_its_part_of_the_whole() {
 fn report(rig: &mut Rig, mailbox_depth: u64, transports: &[Option<Transport>]) {
     let link = |&transport| {
         let (to, asked, reason, bytes) = Default::default();
-        LinkSnapshot { to, asked, transport, reason, bytes }
+        LinkSnapshot {
+            to,
+            asked,
+            transport,
+            reason,
+            bytes,
+            same_host: false,
+            speed: Default::default(),
+        }
     };
     let (links, empty) =
         (transports.iter().map(link).collect(), ActorSnapshot::empty("w", ActorKind::Writer, "n"));

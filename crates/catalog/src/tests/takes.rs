@@ -44,13 +44,14 @@ fn a_timeout_says_how_many_rows_were_ready_and_what_the_others_lack() {
     take.wanted.fields.push("reward".into());
     let ticket = rig.send_take(take);
     let waiter = &rig.catalog.progress(rig.now + SECOND)[0].waiters[0];
-    assert_eq!((&*waiter.client, waiter.waited, waiter.ready), ("client-1", SECOND, 1));
-    assert_eq!(waiter.lacking, [("reward".into(), 3)]);
+    assert_eq!((&*waiter.client, waiter.waited, waiter.shortage.ready), ("client-1", SECOND, 1));
+    assert_eq!(waiter.shortage.lacking, [("reward".into(), 3)]);
 
     rig.pass(5 * SECOND);
     let error = rig.reply::<Taken>(ticket).unwrap().unwrap_err();
     assert_eq!((error.kind(), error.subjects()), (ErrorKind::TimedOut, &names(&["reward"])[..]));
-    assert!(error.to_string().ends_with("1 of 4 rows were ready; 3 lack \"reward\""), "{error}");
+    let cause = r#"1 of 4 rows were ready; 3 lack "reward"; the fields there are "a""#;
+    assert!(error.to_string().ends_with(cause), "{error}");
 }
 
 #[test]

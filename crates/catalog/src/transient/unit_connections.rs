@@ -22,6 +22,7 @@ pub struct UnitConnection {
     pub timer_is_set: bool,
     pub free_bytes: u64,
     pub pinned_bytes: u64,
+    pub largest_pin: Option<(String, u64)>,
     /// Whether `free_bytes` is younger than the last request for a report.
     pub reported: bool,
     pub poll: Option<Ticket>,

@@ -20,6 +20,7 @@ pub enum Timer {
     Listing(u64),
     Expiry(Arc<str>),
     Audit,
+    Evictions,
 }
 
 /// What a kept request waits for.

@@ -7,8 +7,10 @@ use hyper::{HeaderMap, header, http::uri::Authority};
 use subtle::ConstantTimeEq;
 use tensorferry_deployment::host_and_port;
 use tensorferry_protocol::{ErrorKind, Result};
+use tensorferry_transport::Token;
 
 pub(super) struct HttpAccess {
+    /// The read-only one. This is plain HTTP, so the cluster's own must never be of use here.
     token: Option<String>,
     /// The host of a loopback listener, as it was written. A listener's address decides and not a
     /// peer's, since a proxy makes every peer look local.
@@ -17,7 +19,7 @@ pub(super) struct HttpAccess {
 
 impl HttpAccess {
     pub(super) fn new(http: &str, ip: IpAddr, token: Option<&str>, insecure: bool) -> Result<Self> {
-        let token = token.map(str::trim).filter(|token| !token.is_empty()).map(String::from);
+        let token = Token::new(token).read_only();
         let is_loopback = ip.to_canonical().is_loopback();
         if !is_loopback && token.is_none() && !insecure {
             return Err(ErrorKind::Unauthorized.error(format!(
@@ -87,14 +89,15 @@ mod tests {
     }
 
     #[test]
-    fn beyond_loopback_only_the_whole_token_admits() {
+    fn beyond_loopback_only_the_whole_read_only_token_admits() {
         let guarded = access("0.0.0.0", Some("se:cret\n"), true).unwrap();
         let basic = |pair: &str| format!("Basic {}", STANDARD.encode(pair));
-        for good in ["Bearer se:cret", "bearer  se:cret", &basic(":se:cret"), &basic("me:se:cret")]
-        {
+        let token = Token::new(Some("se:cret")).read_only().unwrap();
+        let bearer = format!("Bearer {token}");
+        for good in [&bearer, &format!("bearer  {token}"), &basic(&format!("me:{token}"))] {
             assert!(admits(&guarded, "gpu-1", good), "{good}");
         }
-        for bad in ["", "Bearer ", "Bearer se", "Bearer se:cret2", "Basic !", &basic("se:cret")] {
+        for bad in ["", "Bearer ", &bearer[..20], "Bearer se:cret", "Basic !", &basic(&token)] {
             assert!(!admits(&guarded, "localhost", bad), "{bad}");
         }
     }
@@ -113,6 +116,7 @@ mod tests {
         }
         assert!(!local.admits(&HeaderMap::new(), || false));
         assert!(!admits(&local, "localhost.example:7401", ""));
-        assert!(admits(&local, "proxy.example", "Bearer secret"));
+        let bearer = format!("Bearer {}", local.token.as_ref().unwrap());
+        assert!(admits(&local, "proxy.example", &bearer));
     }
 }

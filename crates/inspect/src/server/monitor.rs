@@ -101,10 +101,10 @@ impl Monitor {
     }
 
     /// What the page draws.
-    pub(super) async fn live(&self) -> String {
+    pub(super) async fn live(&self, query: &str) -> String {
         let mut seen = self.seen.lock().await;
         self.refresh(&mut seen, true).await;
-        live::document(seen.recent.as_ref(), seen.failure.as_ref()).to_string()
+        live::document(seen.recent.as_ref(), seen.failure.as_ref(), query).to_string()
     }
 
     /// Lets a page that has just opened show the past. One node doing so is enough.

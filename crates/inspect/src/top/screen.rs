@@ -16,8 +16,9 @@ use crate::{
     tables::{self, TextCell, TextTable},
 };
 
-const TABS: [&str; 6] = ["actors", "partitions", "waiters", "links", "units", "messages"];
-const KEYS: &str = "tab or 1-6 table   ←→ sort   r reverse   ↑↓ scroll   q quit";
+const TABS: [&str; 9] =
+    ["actors", "partitions", "waiters", "links", "units", "messages", "tasks", "holders", "events"];
+const KEYS: &str = "tab or 1-9 table   ←→ sort   r reverse   ↑↓ scroll   q quit";
 const FINDINGS_SHOWN: usize = 4;
 /// Of any column but the last.
 const WIDEST: usize = 28;
@@ -55,7 +56,7 @@ impl Screen {
         match key {
             Key::Char('\t') => self.tab = (self.tab + 1) % TABS.len(),
             Key::BackTab => self.tab = (self.tab + TABS.len() - 1) % TABS.len(),
-            Key::Char(digit @ '1'..='6') => self.tab = digit as usize - '1' as usize,
+            Key::Char(digit @ '1'..='9') => self.tab = digit as usize - '1' as usize,
             Key::Right | Key::Char('s' | '>') => table.column += 1,
             Key::Left | Key::Char('<') => table.column -= 1,
             Key::Char('r') => table.reversed = !table.reversed,
@@ -90,7 +91,10 @@ impl Screen {
             2 => position.draw(frame, table, tables::waiters(status)),
             3 => position.draw(frame, table, tables::links(status)),
             4 => position.draw(frame, table, tables::storage(status)),
-            _ => position.draw(frame, table, tables::messages(status)),
+            5 => position.draw(frame, table, tables::messages(status)),
+            6 => position.draw(frame, table, tables::tasks(status)),
+            7 => position.draw(frame, table, tables::holders(status)),
+            _ => position.draw(frame, table, tables::events(status)),
         }
     }
 

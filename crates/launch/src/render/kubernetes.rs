@@ -6,7 +6,7 @@ use tensorferry_deployment::{DEFAULT_PORT, Deployment, Format, Node, host_and_po
 use tensorferry_protocol::ActorKind;
 
 use super::{
-    FILE_NAME, TOKEN_NAME,
+    FILE_NAME, MOVE_SECONDS, STOP_SECONDS, TOKEN_NAME,
     affinity::{HOSTNAME, node_affinity},
     rdma_nodes, yaml,
 };
@@ -172,6 +172,7 @@ impl Kubernetes {
                 "podAntiAffinity": (deployment.cluster.replicas > 1).then_some(apart),
             },
             "automountServiceAccountToken": false,
+            "terminationGracePeriodSeconds": STOP_SECONDS,
             // Service links would put TENSORFERRY_* variables into the environment.
             "enableServiceLinks": false,
             // RoCE takes its addresses from the interfaces of the process's network namespace.
@@ -212,7 +213,7 @@ impl Kubernetes {
         json!({
             "name": "node",
             "image": self.image,
-            "args": ["node", format!("{SETTINGS_FOLDER}/{FILE_NAME}"), name],
+            "args": ["node", format!("{SETTINGS_FOLDER}/{FILE_NAME}"), name, format!("--grace={MOVE_SECONDS}s")],
             "ports": ports(node, "containerPort"),
             "resources": {
                 "requests": { "memory": mebibytes(arenas + catalog + NODE_BYTES) },

@@ -17,6 +17,10 @@ const FILE_NAME: &str = "deployment.json";
 /// The token's file, beside it.
 const TOKEN_NAME: &str = "token";
 
+/// How long a node that is told to stop may move its rows away, and when it is killed.
+const MOVE_SECONDS: u32 = 90;
+const STOP_SECONDS: u32 = 120;
+
 /// The nodes that have RDMA settings or are at either end of an `rdma` link.
 fn rdma_nodes(deployment: &Deployment) -> HashSet<&str> {
     let mut nodes = HashSet::new();

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use tensorferry_deployment::Deployment;
 
-use super::{FILE_NAME, TOKEN_NAME, rdma_nodes};
+use super::{FILE_NAME, MOVE_SECONDS, STOP_SECONDS, TOKEN_NAME, rdma_nodes};
 use crate::{names::slug, shell_word};
 
 #[derive(clap::Args)]
@@ -55,12 +55,13 @@ impl Systemd {
             format!("User={user}"),
             // The colon keeps systemd from expanding a $ in a name.
             format!(
-                "ExecStart=:\"{}\" node /run/credentials/%n/{FILE_NAME} --name={}",
+                "ExecStart=:\"{}\" node /run/credentials/%n/{FILE_NAME} --name={} --grace={MOVE_SECONDS}s",
                 program.replace('%', "%%"),
                 if escapes { "%I" } else { "%i" }
             ),
             "Restart=always".into(),
             "RestartSec=1".into(),
+            format!("TimeoutStopSec={STOP_SECONDS}"),
             "LimitNOFILE=524288".into(),
         ]);
         if cluster.needs_state_dir() {

@@ -1,13 +1,12 @@
-// The charts and the map of links.
+// The charts and the map of links. Each is drawn at its real width, so that its text keeps its size.
 
 import { html, legend, seconds, span, speed, svg } from "./text.js";
 
-const WIDTH = 640;
 const ACTORS_IN_A_COLUMN = 12;
 
 // `height` maps a value to 0..1. A line is [classes, the value at a point].
-function chart(live, ticks, show, height, lines) {
-  const [left, right, top, bottom] = [62, WIDTH - 6, 8, 132];
+function chart(live, width, ticks, show, height, lines) {
+  const [left, right, top, bottom] = [66, width - 6, 8, 132];
   const oldest = live.history[0]?.age ?? 0;
   const range = [20, 60, 120, 240].find((range) => range >= oldest) ?? live.history_seconds;
   const x = (age) => (right - (age / range) * (right - left)).toFixed(1);
@@ -23,7 +22,7 @@ function chart(live, ticks, show, height, lines) {
     }
     return svg("path", { class: classes, d: steps });
   };
-  return svg("svg", { viewBox: `0 0 ${WIDTH} 152`, role: "img" },
+  return svg("svg", { viewBox: `0 0 ${width} 152`, role: "img" },
     ticks.map((tick) => [
       svg("line", { x1: left, x2: right, y1: y(tick), y2: y(tick) }),
       svg("text", { x: left - 6, y: y(tick) + 4, "text-anchor": "end" }, show(tick)),
@@ -33,18 +32,18 @@ function chart(live, ticks, show, height, lines) {
     lines.map(path));
 }
 
-export function throughput(live) {
+export function throughput(live, width) {
   const peak = Math.max(1000, ...live.history.flatMap((point) => [point.put, point.get]));
   const decade = 10 ** Math.floor(Math.log10(peak));
   const most = decade * [1, 2, 4, 6, 8, 10].find((factor) => decade * factor >= peak);
   const lines = ["put", "get"].map((call) => [call, (point) => point[call]]);
   return [
-    chart(live, [0, most / 2, most], speed, (value) => value / most, lines),
+    chart(live, width, [0, most / 2, most], speed, (value) => value / most, lines),
     legend([["put", "into the units"], ["get", "out of the units"]]),
   ];
 }
 
-export function latency(live) {
+export function latency(live, width) {
   const times = live.history.flatMap((point) => Object.values(point.latency).flatMap((at) => at ?? []));
   const powers = (times.length ? times : [1e-4, 1e-2]).map(Math.log10);
   const low = Math.floor(Math.min(...powers));
@@ -55,23 +54,24 @@ export function latency(live) {
     [`${call} tail`, (point) => point.latency[call]?.[1]],
   ]);
   return [
-    chart(live, ticks, seconds, (value) => (Math.log10(value) - low) / (high - low), lines),
+    chart(live, width, ticks, seconds, (value) => (Math.log10(value) - low) / (high - low), lines),
     legend([["put", "put"], ["get", "get"], ["take", "take, with its wait"]], "solid p50, dashed p99"),
   ];
 }
 
 // Writers on the left, units in the middle and readers on the right.
-export function links(actors) {
-  const [width, height, pitch] = [140, 34, 42];
+export function links(actors, whole) {
+  const [width, height, pitch] = [Math.min(170, Math.floor(whole * 0.29)), 34, 42];
   const drawn = actors.filter((actor) => actor.kind === "storage" || actor.links?.length);
   const columns = ["writer", "storage", "reader"].map((kind) =>
     drawn.filter((actor) => actor.kind === kind).slice(0, ACTORS_IN_A_COLUMN));
   const rows = Math.max(1, ...columns.map((column) => column.length));
   const places = new Map(columns.flatMap((column, across) => column.map((actor, down) => [actor, {
-    x: 1 + (across * (WIDTH - 2 - width)) / 2,
+    x: 1 + (across * (whole - 2 - width)) / 2,
     y: 4 + (down + (rows - column.length) / 2) * pitch,
   }])));
-  const short = (text) => (text.length > 19 ? `${text.slice(0, 8)}…${text.slice(-10)}` : text);
+  const half = Math.floor((width - 16) / 14);
+  const short = (text) => (text.length > 2 * half + 1 ? `${text.slice(0, half)}…${text.slice(-half)}` : text);
   const box = ([actor, { x, y }]) => svg("g", {},
     svg("title", {}, `${actor.name} on ${actor.node}`),
     svg("rect", { x, y, width, height, rx: 5, class: actor.state === "up" ? "" : actor.state }),
@@ -87,7 +87,7 @@ export function links(actors) {
   });
   const hidden = drawn.length - places.size;
   return [
-    svg("svg", { viewBox: `0 0 ${WIDTH} ${rows * pitch + 2}`, role: "img" },
+    svg("svg", { viewBox: `0 0 ${whole} ${rows * pitch + 2}`, role: "img" },
       [...places].map(curves), [...places].map(box)),
     legend(["shm", "zmq", "rdma", "down"].map((kind) => [kind, kind]), "writers → units → readers"),
     hidden > 0 && html("p", "note", `${hidden} more actors are not drawn.`),

@@ -1,118 +1,19 @@
 // Asks the node for the cluster's state once a second, and shows it.
 
 import { latency, links, throughput } from "./drawings.js";
-import { bytes, count, html, legend, number, seconds, span, speed } from "./text.js";
+import { show } from "./patch.js";
+import * as tables from "./tables.js";
+import { bytes, count, html, name, sentence, span, speed } from "./text.js";
 
 const FINDINGS_SHOWN = 6;
-const ROWS_SHOWN = 200;
+// An answer takes three seconds while another node is silent.
+const STALE_SECONDS = 4;
+const PATIENCE_SECONDS = 10;
 
-// A part that has not changed keeps its selection and its tooltip.
-function show(id, ...children) {
-  const [part, fresh] = [document.getElementById(id), html("div", "", children)];
-  if (fresh.innerHTML !== part.innerHTML) part.replaceChildren(...fresh.childNodes);
-}
-
-const cell = (...children) => html("td", "", children);
-const figure = (text) => html("td", "number", text);
-const name = (text) => Object.assign(html("span", "name", text), { title: text });
-const wide = (columns, ...children) => Object.assign(cell(children), { colSpan: columns });
-const more = (rest, what) => rest > 0 && html("p", "note", `and ${count(rest)} more ${what}`);
-
-// A title that starts with # heads a column of figures.
-function table(titles, rows) {
-  const heading = (title) => html("th", title[0] === "#" ? "number" : "", title.replace("#", ""));
-  return html("table", "", html("tr", "", titles.map(heading)), rows);
-}
-
-function bar(parts, whole) {
-  return html("div", "bar", Object.entries(parts).map(([kind, size]) => {
-    const part = html("span", kind);
-    part.style.width = `${(100 * size) / Math.max(whole, 1)}%`;
-    return part;
-  }));
-}
-
-function waiting(waiters, columns) {
-  if (!waiters.length) return null;
-  const [{ waited_seconds: waited, wanted, lacking }] = waiters;
-  const fields = Object.entries(lacking).map(([field, rows]) => `${count(rows)} without “${field}”`);
-  const text = [`${waiters.length} waiting ${span(waited)} for ${count(wanted)} rows`, ...fields];
-  return html("tr", "continued", wide(2), wide(columns - 2, html("span", "tinted stalled", text.join(", "))));
-}
-
-function partitions(live) {
-  if (!live.partitions.length) return html("p", "note", "Nothing has been put.");
-  const titles = ["partition", "#rows", "task", "progress", "#consumed", "#leased", "#ready"];
-  const rows = live.partitions.map((partition) => {
-    const facts = [bytes(partition.bytes), partition.sealed && "sealed", partition.cache && "cache"];
-    const lead = [cell(name(partition.name)), figure(count(partition.rows))];
-    const tasks = partition.tasks.map(({ name: task, consumed, leased, ready }) => [
-      html("tr", "continued", wide(2), cell(name(task)),
-        cell(bar({ consumed, leased, ready }, partition.rows)),
-        [consumed, leased, ready].map((rows) => figure(count(rows)))),
-      waiting(partition.waiters.filter((waiter) => waiter.task === task), titles.length),
-    ]);
-    const others = partition.waiters.filter((waiter) => !partition.tasks.some((task) => task.name === waiter.task));
-    return [
-      html("tr", "", lead, wide(5, html("small", "", facts.filter(Boolean).join(", ")))),
-      tasks,
-      waiting(others, titles.length),
-    ];
-  });
-  const kinds = ["consumed", "leased", "ready"].map((kind) => [kind, kind]);
-  return [
-    table(titles, rows),
-    more(live.partition_count - live.partitions.length, "partitions"),
-    legend([...kinds, ["pending", "not ready"]]),
-  ];
-}
-
-function reasons(actors) {
-  const rows = actors.flatMap((actor) => (actor.links ?? []).map((link) => [actor, link]));
-  const row = ([actor, link]) => html("tr", "", cell(name(actor.name)), cell(name(link.to)),
-    cell(html("b", `tinted ${link.transport ?? "down"}`, link.transport ?? "down")),
-    figure(bytes(link.bytes)), cell(link.reason));
-  return [
-    table(["from", "to", "transport", "#moved", "why"], rows.slice(0, ROWS_SHOWN).map(row)),
-    more(rows.length - ROWS_SHOWN, "links"),
-  ];
-}
-
-function actorRow(actor, place) {
-  const lead = [cell(html("i", actor.state), name(actor.name)), cell(place)];
-  if (actor.problem) {
-    return html("tr", "", lead, wide(6, html("span", `tinted ${actor.state}`, actor.problem)));
-  }
-  const { rate, memory } = actor;
-  const figures = [span(actor.uptime_seconds), count(actor.mailbox_depth), number(rate?.calls),
-    number(rate?.errors), seconds(rate?.latency.p99_seconds), speed(rate?.bytes)];
-  if (!memory) return html("tr", "", lead, figures.map(figure));
-  const { used_bytes: used, pinned_bytes: pinned, capacity_bytes: capacity } = memory;
-  const text = `${bytes(used)} of ${bytes(capacity)} used, ${bytes(pinned)} pinned`;
-  return [
-    html("tr", "", lead, figures.map(figure)),
-    html("tr", "continued", cell(), wide(3, bar({ pinned, used: Math.max(0, used - pinned) }, capacity)),
-      wide(4, html("small", "", text))),
-  ];
-}
-
-function card(title, second, actors, place) {
-  const titles = ["actor", second, "#uptime", "#mailbox", "#calls/s", "#errors/s", "#p99", "#payload"];
-  return html("section", "", html("h2", "", title),
-    table(titles, actors.slice(0, ROWS_SHOWN).map((actor) => actorRow(actor, place(actor)))),
-    more(actors.length - ROWS_SHOWN, "actors"));
-}
-
-function nodes(live, clients) {
-  const byName = new Map(live.actors.map((actor) => [actor.name, actor]));
-  const node = (node) => card(
-    [html("i", node.state), `Node ${node.name}`, html("small", "", node.address)],
-    "kind", node.actors.map((name) => byName.get(name)), (actor) => actor.kind);
-  return [
-    live.nodes.map(node),
-    clients.length > 0 && card("In users’ processes", "process", clients, (actor) => name(actor.node)),
-  ];
-}
+const part = (id) => document.getElementById(id);
+const now = () => performance.now() / 1000;
+// The last figures, when they were current, and why there are no newer ones.
+const state = { live: null, currentAt: now(), failure: null, page: 0, asked: 0 };
 
 function totals(live) {
   const { put, get } = live.history.at(-1) ?? {};
@@ -124,40 +25,95 @@ function totals(live) {
   }).map(([what, text]) => html("div", "", html("small", "", what), html("b", "", text)));
 }
 
+// It runs by the clock too, since a node that is stopped gives no answer at all.
+function showState() {
+  const { live, failure } = state;
+  const age = now() - state.currentAt;
+  const isStale = Boolean(failure) || age > STALE_SECONDS;
+  const word = isStale ? "stale" : live ? (live.findings[0]?.severity ?? "healthy") : "loading";
+  const down = isStale ? [] : (live?.nodes.filter((node) => node.state === "down") ?? []);
+  document.body.classList.toggle("old", isStale);
+  document.title = `${live?.cluster ?? "tensorferry"}: ${word}`;
+  show("title", name(live?.cluster ?? ""), html("span", `pill ${word}`, word),
+    down.slice(0, 8).map((node) => html("span", "pill down", "node ", name(node.name), " is down")));
+  part("stale").hidden = !isStale;
+  const cause = failure ?? "this node does not answer";
+  part("stale").textContent = live ? `These figures are stale, ${span(age)} old: ${cause}` : cause;
+}
+
+function showFindings(findings) {
+  const item = ({ severity, text }) => html("li", severity, html("b", "", severity), sentence(text));
+  const rest = findings.slice(FINDINGS_SHOWN);
+  show("findings", findings.slice(0, FINDINGS_SHOWN).map(item));
+  part("more").hidden = !rest.length;
+  show("more-count", `and ${count(rest.length)} more`);
+  show("more-findings", rest.map(item));
+}
+
+function showPaging({ page, pages, found }, all) {
+  state.page = page;
+  show("place", `${count(found)} of ${count(all)}, page ${page + 1} of ${pages}`);
+  part("previous").disabled = page === 0;
+  part("next").disabled = page + 1 === pages;
+}
+
 function render(live) {
-  const findings = live.failure ? [{ severity: "down", text: live.failure }] : live.findings;
-  const state = findings[0]?.severity ?? "healthy";
-  document.body.classList.toggle("old", Boolean(live.failure));
-  document.title = `${live.cluster ?? "tensorferry"}: ${state}`;
-  show("title", html("span", "", live.cluster ?? ""), html("span", `pill ${state}`, state));
-  show("findings",
-    findings.slice(0, FINDINGS_SHOWN).map(({ severity, text }) => html("li", severity, html("b", "", severity), text)),
-    findings.length > FINDINGS_SHOWN && html("li", "", `and ${findings.length - FINDINGS_SHOWN} more`));
-  if (!live.actors) return;
   const clients = live.clients.filter((actor) => Object.keys(actor.messages).length);
+  const width = (id) => part(id).clientWidth;
+  showFindings(live.findings);
+  showPaging(live.paging, live.partition_count);
   show("totals", totals(live));
-  show("throughput", throughput(live));
-  show("latency", latency(live));
-  show("partitions", partitions(live));
-  show("links", links([...live.actors, ...clients]));
-  show("reasons", reasons([...live.actors, ...clients]));
-  show("nodes", nodes(live, clients));
+  show("throughput", throughput(live, width("throughput")));
+  show("latency", latency(live, width("latency")));
+  show("partitions", tables.partitions(live));
+  show("links", links([...live.actors, ...clients], width("links")));
+  show("speeds", tables.links([...live.actors, ...clients]));
+  show("tasks", tables.tasks(live));
+  show("events", tables.events(live));
+  show("nodes", tables.nodes(live, clients));
 }
 
 async function ask() {
+  // `fetch` refuses an address that holds a password, as the page's own may.
+  const address = new URL("live.json", location.origin + location.pathname);
+  address.search = new URLSearchParams({ filter: part("filter").value, page: state.page });
   try {
-    // `fetch` refuses an address that holds a password, as the page's own may.
-    const reply = await fetch(new URL("live.json", location.origin + location.pathname));
+    const reply = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_SECONDS * 1000) });
     return reply.ok ? await reply.json() : { failure: `this node says: ${await reply.text()}` };
   } catch {
     return { failure: "this node does not answer" };
   }
 }
 
-async function follow() {
+async function refresh() {
+  const number = ++state.asked;
   const live = await ask();
-  setTimeout(follow, 1000);
-  render(live);
+  // The reader has since asked for another page.
+  if (number !== state.asked) return;
+  state.failure = live.failure;
+  if (live.actors) {
+    Object.assign(state, { live, currentAt: now() - (live.failure ? live.age_seconds : 0) });
+    render(live);
+  }
+  showState();
 }
 
+async function follow() {
+  const began = now();
+  try {
+    await refresh();
+  } finally {
+    setTimeout(follow, Math.max(0, 1 - (now() - began)) * 1000);
+  }
+}
+
+function turnTo(page) {
+  state.page = Math.max(0, page);
+  refresh();
+}
+
+part("filter").addEventListener("input", () => turnTo(0));
+part("previous").addEventListener("click", () => turnTo(state.page - 1));
+part("next").addEventListener("click", () => turnTo(state.page + 1));
+setInterval(showState, 250);
 follow();

@@ -34,3 +34,10 @@ export function span(time) {
     ?? [1, "s"];
   return `${Math.floor(time / size)} ${unit}`;
 }
+
+// A name written from right to left would otherwise swallow the figure after it.
+export const name = (text) => html("bdi", "name", text);
+
+// The same for each quoted name in a sentence.
+export const sentence = (text) =>
+  text.split(/("(?:[^"\\]|\\.)*")/).map((part, at) => (at % 2 ? html("bdi", "", part) : part));

@@ -1,0 +1,56 @@
+//! Moves a stopping node's rows to its peers, and says what became of them.
+
+use std::time::Duration;
+
+use tensorferry_protocol::{
+    Result,
+    cluster::{UnitState, ViewCluster},
+    copies::{Drain, DrainMode, DrainStep},
+    events::{EventKind, Notice},
+    readable,
+};
+
+use crate::{client::Client, session::Ask, writer::DrainUnits};
+
+/// How long it waits for a controller that may have left first.
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Fails only if the controller cannot be asked.
+pub(super) async fn hand_over(
+    client: &Client,
+    node: &str,
+    units: &[String],
+    time: Duration,
+) -> Result<()> {
+    let view = client.run_for(Ask(ViewCluster), PATIENCE).await?;
+    let has_peer =
+        view.units.iter().any(|at| at.state == UnitState::Up && at.identity.node != node);
+    let drained = match has_peer {
+        true => {
+            let drain =
+                DrainUnits { units: units.into(), mode: DrainMode::Urgent, timeout: PATIENCE };
+            client.run_for(drain, time).await.map_err(|error| error.to_string())
+        }
+        // A drain would only refuse the puts that are under way.
+        false => Err("no other node has a unit that is up".into()),
+    };
+    let measure = Drain { units: units.into(), step: DrainStep::Measure };
+    let left = client.run_for(Ask(measure), PATIENCE).await?.unwrap_or(0);
+    let size = |bytes: u64| readable::bytes(bytes as f64);
+    let outcome = match (drained, left) {
+        (Ok(held), 0) => format!("it has moved {} to other nodes", size(held)),
+        (Err(_), 0) => "it has no row that others lack".into(),
+        (drained, left) => {
+            let cause = drained.err().unwrap_or_else(|| "their other copies are down".into());
+            format!("{} of rows could not be moved, and go with it: {cause}", size(left))
+        }
+    };
+    let message = readable::with_marks(format!("node {node:?} is stopping: {outcome}"));
+    match left {
+        0 => tracing::info!("{}", readable::printable(&message)),
+        _ => tracing::error!("{}", readable::printable(&message)),
+    }
+    let notice = Notice { kind: EventKind::NodeStopping, subject: node.into(), message };
+    let _ = client.run_for(Ask(notice), PATIENCE).await;
+    Ok(())
+}

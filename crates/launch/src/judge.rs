@@ -1,0 +1,101 @@
+//! Asks a cluster about itself from its controller's host, and gets a node's rows out of harm's way.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::de::DeserializeOwned;
+use tensorferry_protocol::{ErrorKind, cluster::UnitState, copies::DrainMode};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    Host,
+    host::Running,
+    question::{Holdings, Probe, Question},
+    shell_word, size,
+};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(200);
+
+pub(super) struct Judge<'a> {
+    pub host: &'a Host,
+    /// The shell text that runs this command there.
+    pub command: String,
+}
+
+impl Judge<'_> {
+    /// The inner error is the cluster's, and the outer one the host's.
+    async fn try_ask<T: DeserializeOwned>(
+        &self,
+        question: Question,
+    ) -> Result<tensorferry_protocol::Result<T>> {
+        let probe =
+            serde_json::to_string(&Probe { address: self.host.node.address.clone(), question })?;
+        let answer =
+            self.host.call(&format!("ask {} {}", shell_word(&probe), self.command)).await?;
+        serde_json::from_str(&answer)
+            .with_context(|| format!("{} gave an unreadable answer", self.host.place()))
+    }
+
+    pub(super) async fn ask<T: DeserializeOwned>(&self, question: Question) -> Result<T> {
+        Ok(self.try_ask(question).await??)
+    }
+
+    pub(super) async fn holdings(&self) -> Result<Holdings> {
+        self.ask(Question::Holdings).await
+    }
+
+    /// Waits until every row has its copies, for as long as that comes nearer within `patience`.
+    pub(super) async fn await_copies(&self, patience: Duration) -> Result<()> {
+        let (mut least, mut deadline) = (u64::MAX, Instant::now());
+        loop {
+            let Holdings { replicas, units, redundancy, .. } = self.holdings().await?;
+            let down = units.iter().find(|unit| unit.state == UnitState::Down);
+            let nodes = BTreeSet::from_iter(units.iter().map(|unit| &unit.identity.node));
+            let short = redundancy.short_bytes;
+            if down.is_none() && (short == 0 || nodes.len() < replicas as usize) {
+                return Ok(());
+            } else if short < least {
+                if least == u64::MAX && down.is_none() {
+                    eprintln!("waiting for copies of {}", size(short));
+                }
+                (least, deadline) = (short, Instant::now() + patience);
+            } else if Instant::now() >= deadline {
+                let Some(unit) = down else {
+                    bail!("{} of rows still lack a copy; the units may have no room", size(short))
+                };
+                bail!("unit {:?} is down", unit.identity.name);
+            }
+            sleep(LOOK_INTERVAL).await;
+        }
+    }
+
+    /// Returns once stopping the node can lose no row that a cache could not drop anyway.
+    pub(super) async fn vacate(&self, host: &Host, running: &Running) -> Result<()> {
+        let (node, holdings) = (&host.node.name, self.holdings().await?);
+        let units = Vec::from_iter(holdings.units_on(node).map(|at| at.identity.name.clone()));
+        ensure!(
+            holdings.redundancy.lost_bytes == 0 || units.len() >= running.units(node).count(),
+            "rows are lost, and {} may still have them: it runs, but is cut off from the controller",
+            host.place()
+        );
+        if units.is_empty() {
+            return Ok(());
+        }
+        let only_here = async || self.ask::<u64>(Question::Measure(units.clone())).await;
+        eprintln!("moving the rows off {}", host.place());
+        match self.try_ask::<u64>(Question::Drain(units.clone(), DrainMode::Whole)).await? {
+            Ok(_) => {}
+            // With one copy, a put could still land there.
+            Err(_) if holdings.replicas > 1 && only_here().await? == 0 => {
+                eprintln!("they cannot move, so their other copies stand in");
+            }
+            Err(error) if error.kind() == ErrorKind::Full => {
+                self.ask::<u64>(Question::Drain(units.clone(), DrainMode::Evicting)).await?;
+            }
+            Err(error) => return Err(error.into()),
+        }
+        let left = only_here().await?;
+        ensure!(left == 0, "{} of rows have no other copy that is up", size(left));
+        Ok(())
+    }
+}

@@ -1,0 +1,257 @@
+//! `up` and `down` on a cluster that is in use.
+
+use std::{env, fs, path::PathBuf};
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use tensorferry::{Query, Retention, blocking::Client};
+use tokio::net::TcpSocket;
+
+use super::{Site, another_build, assert_says, printed, steady::SteadyLoad};
+use crate::harness::{
+    self, Process, batch, command, complaint, eventually, expect_exit, reserve_port, sample,
+};
+
+/// Nodes `a` to `c` on this host, of which `a` has the controller.
+struct Live {
+    site: Site,
+    ports: [TcpSocket; 3],
+}
+
+impl Live {
+    /// Each of `units` is a node, and the memory of its one unit.
+    fn up(cluster: Value, units: &[(&str, &str)]) -> Self {
+        let live = Self { site: Site::new(&json!({})), ports: [(); 3].map(|()| reserve_port()) };
+        live.write(cluster, units);
+        expect_exit(&mut live.site.command(&["up"]), 0);
+        live
+    }
+
+    fn address(&self, node: &str) -> String {
+        self.ports[usize::from(node.as_bytes()[0] - b'a')].local_addr().unwrap().to_string()
+    }
+
+    fn file(&self, cluster: Value, units: &[(&str, &str)]) -> Value {
+        let others = units.iter().map(|(node, _)| *node).filter(|node| *node != "a");
+        let nodes = ["a"].into_iter().chain(others);
+        let units = units.iter().map(|(node, memory)| {
+            json!({ "name": format!("on-{node}"), "kind": "storage", "node": node, "memory": memory })
+        });
+        json!({
+            "cluster": cluster,
+            "node": Value::from_iter(nodes.map(|node| json!({ "name": node, "address": self.address(node) }))),
+            "actor": Value::from_iter(units.chain([json!({ "kind": "controller", "node": "a" })])),
+        })
+    }
+
+    fn write(&self, cluster: Value, units: &[(&str, &str)]) {
+        self.site.write(&self.file(cluster, units));
+    }
+
+    fn client(&self) -> Client {
+        self.site.client(&self.address("a"))
+    }
+
+    fn run(&self, arguments: &[&str], code: i32) -> String {
+        complaint(&mut self.site.command(arguments), code)
+    }
+
+    fn status(&self) -> Value {
+        harness::json(&mut self.site.command(&["status"]))
+    }
+
+    fn capacities(&self) -> Vec<u64> {
+        let actors = self.status()["actors"].take();
+        let units = actors.as_array().unwrap().iter();
+        units.filter_map(|actor| Some(actor["memory"]["capacity_bytes"].as_u64()? >> 20)).collect()
+    }
+
+    fn process(&self, node: &str) -> u32 {
+        let named = super::processes_with("cmdline", &format!("\0--name={node}\0"));
+        self.site.nodes().into_iter().find(|id| named.contains(id)).unwrap()
+    }
+
+    fn folder(&self, node: &str) -> PathBuf {
+        fs::read_link(format!("/proc/{}/cwd", self.process(node))).unwrap()
+    }
+}
+
+fn put_row(client: &Client, partition: &str, bytes: usize) {
+    client.put(partition, batch(&["kept"], sample(bytes, 1))).unwrap();
+}
+
+#[track_caller]
+fn check_row(client: &Client, partition: &str, bytes: usize) {
+    let rows = client.get(partition, Query::keys(["kept"])).unwrap();
+    assert!(rows.field("x").unwrap().contiguous().unwrap() == sample(bytes, 1));
+}
+
+#[test]
+fn memory_nodes_and_the_build_change_under_load() {
+    let live = Live::up(json!({}), &[("b", "8MiB")]);
+    let (load, nodes) = (SteadyLoad::start(live.client()), live.site.nodes());
+    live.write(json!({}), &[("b", "16MiB")]);
+    let refusal = ["on-b-0 memory: 8 MiB -> 16 MiB", r#"node "b" have nowhere"#, "add a node with"];
+    assert_says(&live.run(&["up"], 2), &refusal);
+
+    live.write(json!({}), &[("b", "16MiB"), ("c", "8MiB")]);
+    let planned = printed(&mut live.site.command(&["up", "--dry-run"]));
+    assert_says(&planned, &[r#"node "b" will restart"#, r#"node "c" will start"#]);
+    assert_eq!(live.site.nodes(), nodes);
+    let controller = live.process("a");
+    live.run(&["up"], 0);
+    assert_eq!((live.capacities(), live.process("a")), (vec![16, 8], controller));
+
+    let versions = || Vec::from_iter((0..3).map(|at| live.status()["nodes"][at]["version"].take()));
+    let (before, build) = (versions(), another_build(live.site.folder.path()));
+    assert_says(&complaint(&mut live.site.command_of(&build, &["up"]), 0), &["build: "]);
+    assert!(versions().iter().all(|version| version.is_string() && !before.contains(version)));
+
+    live.write(json!({}), &[("b", "16MiB")]);
+    assert_says(&complaint(&mut live.site.command_of(&build, &["up"]), 0), &["has left the file"]);
+    assert_eq!((live.site.nodes().len(), live.status()["findings"].take()), (2, json!([])));
+    load.finish();
+}
+
+#[test]
+fn two_full_nodes_restart_on_their_copies_and_shrink_to_one() {
+    let live = Live::up(json!({ "replicas": 2 }), &[("a", "4MiB"), ("b", "4MiB")]);
+    let load = SteadyLoad::start(live.client());
+    live.write(json!({ "replicas": 2 }), &[("a", "6MiB"), ("b", "8MiB")]);
+    assert_says(&live.run(&["up"], 0), &["their other copies stand in"]);
+    assert_eq!(live.capacities(), [6, 8]);
+    live.write(json!({ "replicas": 2 }), &[("a", "6MiB"), ("b", "64KiB")]);
+    assert_says(&live.run(&["up"], 2), &["no room for 2 copies"]);
+    live.write(json!({}), &[("a", "6MiB")]);
+    live.run(&["up"], 0);
+    assert_eq!(live.site.nodes().len(), 1);
+    load.finish();
+}
+
+#[test]
+fn a_unit_that_moves_to_another_node_displaces_no_rows() {
+    let live = Live::up(json!({}), &[("a", "4MiB"), ("b", "4MiB")]);
+    let load = SteadyLoad::start(live.client());
+    let mut file = live.file(json!({}), &[("a", "4MiB"), ("c", "4MiB")]);
+    file["actor"][1]["name"] = "on-b".into();
+    live.site.write(&file);
+    live.run(&["up"], 0);
+    load.finish();
+}
+
+#[test]
+fn an_interrupted_change_goes_on_and_a_failed_one_is_taken_back() {
+    let slow = || json!({ "copy_rate": "256KiB" });
+    let live = Live::up(slow(), &[("b", "4MiB")]);
+    let client = live.client();
+    put_row(&client, "p", 1 << 20);
+    live.write(slow(), &[("b", "8MiB"), ("c", "4MiB")]);
+    let mut up = Process::spawn(&mut live.site.command(&["up"]));
+    eventually("rows move", || up.stderr().contains("moving the rows").then_some(()));
+    up.signal(Signal::INT);
+    assert_eq!((up.wait().code(), live.site.nodes().len()), (Some(130), 3));
+    live.run(&["up"], 0);
+    assert_eq!(live.capacities(), [8, 4]);
+
+    live.write(slow(), &[("b", "60TiB"), ("c", "4MiB")]);
+    assert_says(&live.run(&["up"], 1), &["failed to start", "with its old settings"]);
+    live.write(slow(), &[("b", "8MiB"), ("c", "4MiB")]);
+    assert_says(&live.run(&["up"], 0), &["already running"]);
+    check_row(&client, "p", 1 << 20);
+}
+
+#[test]
+fn a_controller_without_a_journal_is_not_restarted_over_rows() {
+    let live = Live::up(json!({ "state_dir": false }), &[("b", "4MiB")]);
+    put_row(&live.client(), "p", 1000);
+    live.write(json!({ "state_dir": false, "placement": "hash" }), &[("b", "4MiB")]);
+    assert_says(&live.run(&["up"], 2), &["placement: spread -> hash", "keeps no journal"]);
+    assert_says(&live.run(&["down", "--name", "a"], 1), &["1 row"]);
+}
+
+#[test]
+fn down_refuses_to_lose_rows_but_not_a_cache() {
+    let live = Live::up(json!({}), &[("b", "4MiB")]);
+    let client = live.client();
+    let cache = Retention::Cache { expire_after: None, capacity_bytes: None };
+    client.set_retention("cache", cache).unwrap();
+    ["cache", "p"].into_iter().for_each(|partition| put_row(&client, partition, 1000));
+    assert_says(&live.run(&["down"], 1), &["1 row (1000 B)", "checkpoint save", "--discard"]);
+    assert_says(&live.run(&["down", "--name", "b"], 1), &["rows would be lost"]);
+    assert_says(&live.run(&["down", "--name", "z"], 2), &[r#"no node "z""#]);
+
+    live.write(json!({}), &[("b", "4MiB"), ("c", "4MiB")]);
+    live.run(&["up"], 0);
+    for node in ["b", "a"] {
+        live.run(&["down", "--name", node], 0);
+    }
+    assert_says(&live.run(&["down"], 1), &["the controller is not running"]);
+    live.run(&["up"], 0);
+    check_row(&client, "p", 1000);
+    client.clear_partition("p").unwrap();
+    live.run(&["down"], 0);
+    assert_eq!(live.site.nodes(), [0; 0]);
+}
+
+#[test]
+fn sigterm_moves_what_fits_and_logs_what_does_not() {
+    let live = Live::up(json!({ "copy_rate": "1KiB" }), &[("b", "4MiB")]);
+    let client = live.client();
+    put_row(&client, "small", 1 << 19);
+    put_row(&client, "large", 2 << 20);
+    live.write(json!({ "copy_rate": "1KiB" }), &[("b", "4MiB"), ("c", "1MiB")]);
+    live.run(&["up"], 0);
+    super::local::signal(live.process("b"), Signal::TERM);
+    eventually("node b has ended", || (live.site.nodes().len() == 2).then_some(()));
+    check_row(&client, "small", 1 << 19);
+    let log = printed(&mut live.site.command(&["logs", "--name", "b"]));
+    assert_says(&log, &["2 MiB of rows could not be moved"]);
+    eventually("the loss is an event", || {
+        printed(&mut live.site.command(&["events"])).contains("rows_lost").then_some(())
+    });
+}
+
+#[test]
+fn a_long_log_is_rotated_and_still_shown() {
+    let live = Live::up(json!({}), &[]);
+    let log = live.folder("a").join("log");
+    expect_exit(command("sh").args(["-c", r#"yes filler | head -c 17M >>"$0""#]).arg(&log), 0);
+    eventually("the log is rotated", || (fs::metadata(&log).ok()?.len() < 1 << 20).then_some(()));
+    live.run(&["down"], 0);
+    assert_says(&fs::read_to_string(&log).unwrap(), &["stopping"]);
+    assert_says(&printed(&mut live.site.command(&["logs", "-n9"])), &["filler", "stopping"]);
+}
+
+#[test]
+#[ignore = "needs a build of the first release: make test-upgrade"]
+fn the_first_release_is_upgraded_by_the_steps_that_up_prints() {
+    let Some(first) = env::var_os("FIRST_RELEASE").map(PathBuf::from) else {
+        return harness::skip("FIRST_RELEASE names no command; `make test-upgrade` builds it");
+    };
+    let live = Live { site: Site::new(&json!({})), ports: [(); 3].map(|()| reserve_port()) };
+    live.write(json!({ "token_file": "token" }), &[("b", "16MiB")]);
+    fs::write(live.site.folder.path().join("token"), harness::TOKEN).unwrap();
+    expect_exit(&mut live.site.command_of(&first, &["up"]), 0);
+    let stress = |program: &str, role| {
+        let mut stress = command(program);
+        stress.args(["stress", "--address", &live.address("a"), "--role", role]);
+        expect_exit(stress.args(["--max-requests", "20", "--value-length", "100000"]), 0);
+    };
+    stress(first.to_str().unwrap(), "prefill");
+
+    let (nodes, said) = (live.site.nodes(), live.run(&["up"], 2));
+    assert_says(&said, &["wire version 1", "nothing was touched"]);
+    assert_says(&live.run(&["down"], 1), &["wire version 1"]);
+    assert_eq!(live.site.nodes(), nodes);
+    let steps = Vec::from_iter(said.lines().filter_map(|line| line.strip_prefix("  tensorferry")));
+    assert_eq!(steps.len(), 4);
+    for (at, step) in steps.into_iter().enumerate() {
+        let mut shell = command("sh");
+        shell
+            .args(["-c", &format!("\"$0\" {step}")])
+            .env("XDG_STATE_HOME", live.site.folder.path());
+        shell.arg(if at == 0 { first.clone() } else { harness::BINARY.into() });
+        expect_exit(shell.current_dir(live.site.folder.path()), 0);
+    }
+    stress(harness::BINARY, "decode");
+}
