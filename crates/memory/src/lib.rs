@@ -5,9 +5,11 @@
 
 #![allow(unsafe_code)]
 
+mod access;
 mod allocator;
 mod arena;
 mod copy;
+pub mod cuda;
 pub mod fork;
 mod lend;
 pub mod machine;
@@ -19,6 +21,7 @@ mod reuse;
 mod store;
 mod target;
 
+pub use access::{Access, AccessCheck};
 pub use arena::Arena;
 pub use copy::{Caching, copy};
 pub use lend::{BorrowScope, lend, lend_owned};

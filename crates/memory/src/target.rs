@@ -38,15 +38,29 @@ impl Target {
     where
         B: AsMut<[u8]> + Send + 'static,
     {
-        let (sender, receiver) = oneshot::channel();
-        let mut buffer = NonNull::from(Box::leak(Box::new(buffer)));
-        let owner = Arc::new(ReturnOnDrop { buffer, sender: Some(sender) });
+        let (mut buffer, owner, returned) = ReturnOnDrop::keep(buffer);
         // SAFETY: the box is neither moved nor touched again until `owner` drops.
-        let target = unsafe {
-            let memory = buffer.as_mut().as_mut();
-            Self::from_raw(memory.as_mut_ptr(), memory.len(), owner)
+        (unsafe { Self::borrowing(buffer.as_mut().as_mut(), owner) }, returned)
+    }
+
+    /// The same for many buffers, which come back together. It costs far less for each.
+    pub fn over_all<B>(buffers: Vec<B>) -> (Vec<Self>, impl Future<Output = Vec<B>> + Send + use<B>)
+    where
+        B: AsMut<[u8]> + Send + 'static,
+    {
+        let (mut buffers, owner, returned) = ReturnOnDrop::keep(buffers);
+        // SAFETY: as above.
+        let targets = unsafe {
+            let each = buffers.as_mut().iter_mut();
+            each.map(|buffer| Self::borrowing(buffer.as_mut(), owner.clone())).collect()
         };
-        (target, receiver.map(|buffer| buffer.expect("the owner sends when it drops")))
+        (targets, returned)
+    }
+
+    /// # Safety
+    /// The borrow must in truth last until `owner` drops.
+    unsafe fn borrowing(memory: &mut [u8], owner: Keepalive) -> Self {
+        Self { start: memory.as_mut_ptr(), bytes: memory.len(), owner }
     }
 
     /// Where the bytes lie, for a device that fills them.
@@ -105,6 +119,16 @@ struct ReturnOnDrop<B> {
 unsafe impl<B: Send> Send for ReturnOnDrop<B> {}
 // SAFETY: `&ReturnOnDrop` gives access to nothing.
 unsafe impl<B: Send> Sync for ReturnOnDrop<B> {}
+
+impl<B: Send + 'static> ReturnOnDrop<B> {
+    /// Where `buffer` now lies, its owner, and the future that gives it back once that has dropped.
+    fn keep(buffer: B) -> (NonNull<B>, Keepalive, impl Future<Output = B> + Send + use<B>) {
+        let (sender, receiver) = oneshot::channel();
+        let buffer = NonNull::from(Box::leak(Box::new(buffer)));
+        let owner = Arc::new(Self { buffer, sender: Some(sender) });
+        (buffer, owner, receiver.map(|buffer| buffer.expect("the owner sends when it drops")))
+    }
+}
 
 impl<B> Drop for ReturnOnDrop<B> {
     fn drop(&mut self) {
