@@ -42,7 +42,7 @@ pub use tensorferry_actors::{
         ListOptions, ListedRow, Offer, Offered, Ready, ReadySet, RegisteredBuffer, Role, Take,
         Taken, blocking,
     },
-    data::{Batch, Cell, Column, Number, Query, Rows},
+    data::{Batch, Cell, Column, Number, Query, Rows, Scatter},
 };
 pub use tensorferry_protocol::{
     CellType, DType, Element, Error, ErrorKind, Result, RowId, Shape, Tag, Tags, Transport,

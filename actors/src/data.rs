@@ -8,6 +8,7 @@ mod lease;
 mod number;
 mod query;
 mod rows;
+mod scatter;
 
 pub use batch::Batch;
 pub use column::{Cell, Column};
@@ -17,3 +18,5 @@ pub use number::Number;
 pub(crate) use number::VecBytes;
 pub use query::Query;
 pub use rows::Rows;
+pub(crate) use scatter::RowBuffers;
+pub use scatter::Scatter;

@@ -3,6 +3,7 @@
 mod gather;
 mod get;
 mod lease;
+mod scatter;
 mod shortcut;
 mod take;
 mod view;

@@ -1,7 +1,7 @@
 //! Put, get, list and clear.
 
 use tensorferry::{
-    Batch, Bytes, Column, DType, ErrorKind, Query, Rows, Transport, blocking::Client,
+    Batch, Bytes, Column, DType, ErrorKind, Query, Rows, Scatter, Transport, blocking::Client,
 };
 
 use crate::harness::{Cluster, batch, sample};
@@ -196,6 +196,32 @@ fn put_from_and_get_into_use_the_callers_buffers() {
         assert_eq!((rows.skipped(), rows.too_large()), (&[1][..], &[2][..]));
         assert!(buffers[0] == data[2 * size..] && buffers[3] == data[..size]);
         assert!(buffers[1].iter().chain(&buffers[2]).all(|&byte| byte == 7));
+    });
+}
+
+#[test]
+fn a_row_is_scattered_over_buffers_whole_or_in_ranges_across_its_cells() {
+    on_each_transport(|client| {
+        let (size, data) = (1 << 20, sample(2 << 20, 1));
+        let cell = |bytes| Column::dense(DType::U8, &[1, size as u64], bytes).unwrap();
+        let (x, y) = (cell(data.slice(..size)), cell(data.slice(size..)));
+        client.put("p", Batch::with_keys(["a"]).field("x", x).field("y", y)).unwrap();
+
+        let mut scatter = Scatter::new();
+        scatter.push_row([vec![7; 5], vec![7; size], vec![7; size]]);
+        scatter.push_row([vec![7; 5], vec![7; 5]]);
+        scatter.push_ranges([(size as u64 - 2, vec![7; 4]), (1, vec![7; 3])]);
+        scatter.push_ranges([(0, vec![7; 1]), (2 * size as u64, vec![7; 1])]);
+        let query = Query::keys(["a"; 4]);
+        let error = client.get_scattered("p", query.clone(), &mut scatter).unwrap_err();
+        assert!(error.to_string().contains("but its buffers have 10"), "{error}");
+        let rows = client.get_scattered("p", query.skip_missing(), &mut scatter).unwrap();
+        assert_eq!(rows.too_large(), [1, 3]);
+
+        let buffers = scatter.into_buffers();
+        assert!(buffers[..3].concat() == [&data[..], &[7; 5]].concat());
+        assert_eq!(buffers[5..7], [&data[size - 2..size + 2], &data[1..4]]);
+        assert_eq!([&buffers[3..5], &buffers[7..]].concat().concat(), [7; 12]);
     });
 }
 

@@ -20,7 +20,7 @@ use super::{
 };
 pub use crate::runtime::busy_poll::block_until;
 use crate::{
-    data::{Batch, Number, Query, Rows},
+    data::{Batch, Number, Query, Rows, Scatter},
     reader::{Arrangement, GetInto},
 };
 
@@ -88,7 +88,17 @@ impl Client {
         query: Query,
         buffers: &mut [B],
     ) -> Result<Rows<()>> {
-        self.fill(partition, query, Arrangement::PerRow, buffers)
+        self.fill(partition, query, Arrangement::one_per_row(buffers.len()), buffers)
+    }
+
+    /// Reads each row, or ranges of it, into several buffers. See [`super::Client::get_scattered`].
+    pub fn get_scattered<B: AsMut<[u8]>>(
+        &self,
+        partition: &str,
+        query: Query,
+        scatter: &mut Scatter<B>,
+    ) -> Result<Rows<()>> {
+        self.fill(partition, query, Arrangement::PerRow(scatter.rows.clone()), &mut scatter.buffers)
     }
 
     /// Reads one field into the front of `values`. See [`super::Client::get_values_into`].

@@ -12,7 +12,7 @@ use tensorferry_protocol::{
 
 use super::{ClearWhere, Client, ListOptions, ListedRow, listing::rows_of};
 use crate::{
-    data::{Batch, Number, Query, Rows, VecBytes},
+    data::{Batch, Number, Query, Rows, Scatter, VecBytes},
     reader::{Arrangement, Get, GetInto, GetView},
     session::{Apply, Ask, ListRows},
     writer::{Put, Reserve},
@@ -80,7 +80,21 @@ impl Client {
     where
         B: AsMut<[u8]> + Send + 'static,
     {
-        self.fill(partition, query, Arrangement::PerRow, buffers).await
+        self.fill(partition, query, Arrangement::one_per_row(buffers.len()), buffers).await
+    }
+
+    /// Like [`get_rows_into`](Self::get_rows_into), with any number of buffers for each row, which
+    /// take all of it or only some ranges.
+    pub async fn get_scattered<B>(
+        &self,
+        partition: &str,
+        query: Query,
+        Scatter { buffers, rows }: Scatter<B>,
+    ) -> (Result<Rows<()>>, Vec<B>)
+    where
+        B: AsMut<[u8]> + Send + 'static,
+    {
+        self.fill(partition, query, Arrangement::PerRow(rows), buffers).await
     }
 
     async fn fill<B>(
@@ -93,10 +107,10 @@ impl Client {
     where
         B: AsMut<[u8]> + Send + 'static,
     {
-        let (buffers, returned): (Vec<_>, Vec<_>) = buffers.into_iter().map(Target::over).unzip();
+        let (buffers, returned) = Target::over_all(buffers);
         let rows =
             self.run(GetInto { locate: query.into_locate(partition), arrangement, buffers }).await;
-        (rows, futures::future::join_all(returned).await)
+        (rows, returned.await)
     }
 
     /// Reads one field, with its cells back to back, into the front of `values`, which comes back

@@ -82,7 +82,8 @@ impl<D> Rows<D> {
         &self.attempts
     }
 
-    /// Positions in a `get_rows_into` whose row did not fit its buffer, which is untouched.
+    /// Positions in a `get_rows_into` or `get_scattered` whose row did not fit its buffers, or ends
+    /// before a range that was wanted. Those buffers are untouched.
     pub fn too_large(&self) -> &[usize] {
         &self.too_large
     }

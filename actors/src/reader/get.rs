@@ -1,21 +1,21 @@
 //! Gets that copy: into pooled buffers, or into the caller's own.
 
 use bytes::Bytes;
-use futures::future::join_all;
 use tensorferry_memory::Target;
 use tensorferry_protocol::{
     ErrorKind, Result,
     controller::{Locate, Located},
-    layout::{ColumnLayout, Run},
+    layout::ColumnLayout,
 };
 use tensorferry_transport::message::Deadline;
 
 use super::{
     gather::{Attempt, Finder, GetFailure, Reads, until_whole},
+    scatter::plan_rows,
     shortcut::{self, Reached},
 };
 use crate::{
-    data::Rows,
+    data::{RowBuffers, Rows},
     session::{ClientContext, Operation, Role},
 };
 
@@ -99,12 +99,18 @@ fn fill_column(
 }
 
 /// What each of a caller's buffers is for.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Arrangement {
     /// One field's cells, back to back.
     PerField,
-    /// One requested row's cells, back to back.
-    PerRow,
+    /// Each requested row has some of them.
+    PerRow(Vec<RowBuffers>),
+}
+
+impl Arrangement {
+    pub fn one_per_row(rows: usize) -> Self {
+        Self::PerRow(vec![RowBuffers::Whole(1); rows])
+    }
 }
 
 /// Reads into the caller's buffers.
@@ -148,12 +154,14 @@ impl Attempt for IntoTargets<'_> {
         finder: &Finder<'_>,
         deadline: Deadline,
     ) -> Result<Vec<usize>, GetFailure> {
-        let (mut targets, returned): (Vec<_>, Vec<_>) =
-            self.buffers.drain(..).map(Target::over).unzip();
+        let (mut targets, returned) = Target::over_all(std::mem::take(&mut self.buffers));
         let mut reads = Reads::default();
-        let planned = match self.arrangement {
+        let planned = match &self.arrangement {
             Arrangement::PerField => per_field(&mut reads, finder, located, &mut targets),
-            Arrangement::PerRow => per_row(&mut reads, finder, self.locate, located, &mut targets),
+            Arrangement::PerRow(rows) => check_count(rows.len(), self.locate.rows.count(), "rows")
+                .and_then(|()| {
+                    plan_rows(&mut reads, finder, (self.locate, located), rows, &mut targets)
+                }),
         };
         drop(targets);
         let outcome = async move {
@@ -162,7 +170,7 @@ impl Attempt for IntoTargets<'_> {
         };
         let outcome = outcome.await;
         // The next attempt must not start while a transfer of this one can still write.
-        self.buffers = join_all(returned).await;
+        self.buffers = returned.await;
         outcome
     }
 }
@@ -179,43 +187,6 @@ fn per_field(
         fill_column(reads, finder, located, column, target)?;
     }
     Ok(Vec::new())
-}
-
-/// Returns the positions of rows that do not fit, if the query lets rows be skipped.
-fn per_row(
-    reads: &mut Reads,
-    finder: &Finder,
-    locate: &Locate,
-    located: &Located,
-    targets: &mut [Target],
-) -> Result<Vec<usize>> {
-    check_count(targets.len(), locate.rows.count(), "rows")?;
-    let cells = |run: &Run| {
-        let (put_data, offset, bytes) =
-            (located.puts.get(run.put_data as usize), run.offset, run.cell_type.bytes());
-        (0..u64::from(run.rows))
-            .map(move |row| (put_data, offset + row * bytes..offset + (row + 1) * bytes))
-    };
-    let mut columns: Vec<_> =
-        located.columns.iter().map(|column| column.runs.iter().flat_map(cells)).collect();
-    let mut skipped = located.skipped.iter().peekable();
-    let (mut too_large, mut row) = (Vec::new(), Vec::new());
-    for (position, target) in targets.iter_mut().enumerate() {
-        if skipped.next_if_eq(&&(position as u32)).is_some() {
-            continue;
-        }
-        row.clear();
-        row.extend(columns.iter_mut().filter_map(Iterator::next));
-        let bytes = row.iter().map(|(_, range)| range.end - range.start).sum();
-        match check_fit(format_args!("the row at position {position}"), bytes, target) {
-            Ok(()) => row
-                .drain(..)
-                .try_for_each(|(put_data, range)| reads.fill(finder, put_data, range, target))?,
-            Err(_) if locate.skip_missing => too_large.push(position),
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(too_large)
 }
 
 fn check_count(buffers: usize, wanted: usize, what: &str) -> Result<()> {
