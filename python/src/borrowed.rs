@@ -1,14 +1,18 @@
 //! The hand-over of memory between Python and Rust, in both directions.
 #![allow(unsafe_code)]
 
-use std::{ptr, slice, sync::Arc, thread, time::Duration};
+use std::{ops::Range, ptr, slice, sync::Arc, thread, time::Duration};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use pyo3::{intern, prelude::*, types::PyDict};
-use tensorferry_memory::{RegisteredRegion, StableRegion, Target};
+use tensorferry::{ErrorKind, Result};
+use tensorferry_memory::{
+    RegisteredRegion, StableRegion, Target,
+    cuda::{Device, DeviceBuffer},
+};
 
-use crate::error::invalid;
+use crate::error::raise;
 
 /// The Python memory that one call uses. The call does not end while any of it is in use: keeping
 /// its owners alive would not stop the caller from changing it, or a tensor from giving it up.
@@ -31,10 +35,10 @@ impl BorrowedBuffers {
     /// `data` must be the immutable contents of `owner`.
     pub fn contents(&self, owner: &Bound<'_, PyAny>, data: &[u8]) -> PyResult<Bytes> {
         self.keep(owner);
-        self.source(data.as_ptr().expose_provenance(), data.len())
+        self.source(data.as_ptr().expose_provenance(), data.len()).map_err(raise)
     }
 
-    pub fn source(&self, address: usize, length: usize) -> PyResult<Bytes> {
+    pub fn source(&self, address: usize, length: usize) -> Result<Bytes> {
         if length == 0 {
             return Ok(Bytes::new());
         }
@@ -42,7 +46,7 @@ impl BorrowedBuffers {
         Ok(Bytes::from_owner(Region { address, length, _owners: self.owners.clone() }))
     }
 
-    pub fn target(&self, address: usize, length: usize) -> PyResult<Target> {
+    pub fn target(&self, address: usize, length: usize) -> Result<Target> {
         let start = match length {
             0 => ptr::dangling_mut(),
             _ => ptr::with_exposed_provenance_mut(checked(address, length)?),
@@ -50,6 +54,11 @@ impl BorrowedBuffers {
         // SAFETY: the caller gave this range to be written, and gets it back only once `end` has
         // seen every part of the target dropped.
         Ok(unsafe { Target::from_raw(start, length, self.owners.clone()) })
+    }
+
+    pub fn on_device(&self, device: Device, addresses: Range<usize>) -> DeviceBuffer {
+        // SAFETY: as above.
+        unsafe { DeviceBuffer::from_raw(device, addresses, self.owners.clone()) }
     }
 
     /// Waits until nothing uses the memory. Transports let go without waiting for their peer.
@@ -68,16 +77,18 @@ impl BorrowedBuffers {
 }
 
 /// Tells transports that the caller's memory will be used again, until the result is dropped.
-pub fn announce(address: usize, length: usize) -> PyResult<RegisteredRegion> {
+pub fn announce(address: usize, length: usize) -> Result<RegisteredRegion> {
     let start = ptr::with_exposed_provenance(checked(address, length)?);
     // SAFETY: `register_buffer` asks its caller to keep the memory until it is unregistered.
     Ok(RegisteredRegion::new(unsafe { StableRegion::from_raw(start, length, Arc::new(())) }))
 }
 
-fn checked(address: usize, length: usize) -> PyResult<usize> {
+pub fn checked(address: usize, length: usize) -> Result<usize> {
     let in_range = address.checked_add(length).is_some_and(|end| end <= isize::MAX as usize);
     if address == 0 || !in_range {
-        return Err(invalid(format!("{length} bytes at {address:#x} are not memory")));
+        return Err(
+            ErrorKind::InvalidInput.error(format!("{length} bytes at {address:#x} are not memory"))
+        );
     }
     Ok(address)
 }

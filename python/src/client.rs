@@ -1,6 +1,6 @@
 //! The client, and its calls that write, read and remove rows.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{future::ready, sync::Arc};
 
 use parking_lot::Mutex;
 use pyo3::{
@@ -9,17 +9,19 @@ use pyo3::{
     types::{PyDict, PyString, PyTuple},
 };
 use tensorferry::{
-    Batch, CellType, ClientOptions, Column, DType, ErrorKind, ListOptions, Query, Result, Rows,
+    Batch, CellType, ClientOptions, Column, ErrorKind, ListOptions, Query, Result, Rows,
 };
-use tensorferry_memory::{Pool, RegisteredRegion, fork::Process};
+use tensorferry_memory::{Pool, fork::Process};
 
 use crate::{
-    arguments::{self, Argument, Selection, Wanted, checked, list_of},
-    borrowed::{self, BorrowedBuffers},
+    addresses::Spans,
+    arguments::{self, Argument, Selection, Wanted, checked},
+    borrowed::BorrowedBuffers,
     call::Call,
     error::{in_field, invalid, raise},
     lease::Lease,
     queue::Queue,
+    regions::Regions,
     shared::Shared,
     source::{self, Memory},
     values::Hooks,
@@ -28,8 +30,8 @@ use crate::{
 #[pyclass(frozen, module = "tensorferry._native")]
 pub struct Client {
     shared: Arc<Shared>,
-    /// By address.
-    registered: Mutex<HashMap<usize, RegisteredRegion>>,
+    /// Python must not run under this lock, not even to raise: it may hand over the GIL.
+    registered: Mutex<Regions>,
     process: Process,
 }
 
@@ -114,7 +116,7 @@ impl Client {
         }
         let names_only = describe.cast::<PyString>().is_ok_and(|detail| detail == "names");
         let finish = if names_only { Hooks::named } else { Hooks::described };
-        Ok(self.write(partition, batch, mode, finish)?.with(borrowed))
+        Ok(self.write(partition, ready(Ok(batch)), mode, finish)?.with(borrowed))
     }
 
     fn put_from(
@@ -126,13 +128,14 @@ impl Client {
         sizes: &Argument<'_>,
         mode: WriteMode<'_>,
     ) -> PyResult<Call> {
-        let (keys, borrowed, mut column) =
-            (arguments::keys(keys)?, BorrowedBuffers::default(), Column::new());
-        for (address, size) in regions(keys.len(), addresses, sizes)? {
-            let data = borrowed.source(address, size)?;
-            column.push_tensor(DType::U8, &[size as u64], data).map_err(raise)?;
-        }
-        let batch = Batch::with_keys(keys).field(field, column);
+        let (keys, borrowed) = (arguments::keys(keys)?, BorrowedBuffers::default());
+        let spans = Spans::from_python(&keys, addresses, sizes, None)?;
+        let sources = spans.sources(&self.registered.lock(), &borrowed);
+        let sources = sources.map_err(raise)?;
+        let pool = self.shared.pool.clone();
+        let batch = async move {
+            Ok(Batch::with_keys(keys).field(field, sources.into_column(&pool).await?))
+        };
         Ok(self.write(partition, batch, mode, Hooks::described)?.with(borrowed))
     }
 
@@ -153,7 +156,8 @@ impl Client {
         for memory in &out {
             let memory = Memory::from_python(memory)?;
             borrowed.keep(&memory.owner);
-            targets.push(borrowed.target(memory.address, memory.cell_type.bytes() as usize)?);
+            let target = borrowed.target(memory.address, memory.cell_type.bytes() as usize);
+            targets.push(target.map_err(raise)?);
             cell_types.push(memory.cell_type);
         }
         let request = async move |client: tensorferry::Client| {
@@ -172,39 +176,26 @@ impl Client {
         field: String,
         addresses: &Argument<'_>,
         sizes: &Argument<'_>,
+        offsets: Option<&Argument<'_>>,
     ) -> PyResult<Call> {
         let (keys, borrowed) = (arguments::keys(keys)?, BorrowedBuffers::default());
-        let count = keys.len();
-        let targets = regions(count, addresses, sizes)?.map(|(at, size)| borrowed.target(at, size));
-        let targets = targets.collect::<PyResult<_>>()?;
+        let spans = Spans::from_python(&keys, addresses, sizes, offsets)?;
+        let targets = spans.targets(&self.registered.lock(), &borrowed);
+        let targets = targets.map_err(raise)?;
         let query = Query::keys(keys).fields([field]).skip_missing();
-        let request = async move |client: tensorferry::Client| {
-            let rows = client.get_rows_into(&partition, query, targets).await.0?;
-            let runs = rows.fields().flat_map(|(_, column)| column.runs());
-            let mut found = runs.flat_map(|(rows, cell_type)| {
-                std::iter::repeat_n(cell_type.bytes(), *rows as usize)
-            });
-            let mut missing = rows.skipped().iter().peekable();
-            let size = |position| match missing.next_if_eq(&&position) {
-                Some(_) => None,
-                None => found.next(),
-            };
-            Ok((0..count).map(size).collect::<Vec<_>>())
-        };
+        let pool = self.shared.pool.clone();
+        let request = async move |client| targets.fill(&client, &pool, &partition, query).await;
         Ok(self.shared.plain(request).with(borrowed))
     }
 
     fn register_buffer(&self, address: usize, size: usize) -> PyResult<()> {
-        let announced = borrowed::announce(address, size)?;
-        self.registered.lock().insert(address, announced);
-        Ok(())
+        let registered = self.registered.lock().register(address, size);
+        registered.map_err(raise)
     }
 
     fn unregister_buffer(&self, address: usize) -> PyResult<()> {
-        let announced = self.registered.lock().remove(&address);
-        announced
-            .map(drop)
-            .ok_or_else(|| invalid(format!("no buffer is registered at {address:#x}")))
+        let unregistered = self.registered.lock().unregister(address);
+        unregistered.map_err(raise)
     }
 
     fn describe(&self, wanted: Wanted<'_>) -> PyResult<Call> {
@@ -284,39 +275,28 @@ impl Client {
     fn write(
         &self,
         partition: String,
-        batch: Batch,
+        batch: impl Future<Output = Result<Batch>> + Send + 'static,
         (if_absent, if_present, pin, lease, acknowledge): WriteMode<'_>,
         finish: fn(&Hooks, Python<'_>, &Rows<()>) -> PyResult<Py<PyAny>>,
     ) -> PyResult<Call> {
-        let batch = match lease.map(|lease| lease.get().get()).transpose()? {
-            Some(lease) if acknowledge => batch.acknowledge(&lease),
-            Some(lease) => batch.lease(&lease),
-            None => batch,
+        let lease = lease.map(|lease| lease.get().get()).transpose()?;
+        let request = async move |client: tensorferry::Client| {
+            let batch = match (batch.await?, lease) {
+                (batch, Some(lease)) if acknowledge => batch.acknowledge(&lease),
+                (batch, Some(lease)) => batch.lease(&lease),
+                (batch, None) => batch,
+            };
+            let batch = if if_present { batch.if_present() } else { batch };
+            let batch = if pin { batch.pin() } else { batch };
+            let batch = if if_absent { batch.if_absent() } else { batch };
+            client.put(&partition, batch).await
         };
-        let batch = if if_present { batch.if_present() } else { batch };
-        let batch = if pin { batch.pin() } else { batch };
-        let batch = if if_absent { batch.if_absent() } else { batch };
-        let request = async move |client: tensorferry::Client| client.put(&partition, batch).await;
         Ok(self.shared.call(request, move |shared, py, rows| finish(&shared.hooks, py, &rows)))
     }
 }
 
 /// A put's `if_absent`, `if_present`, `pin`, `lease` and `acknowledge`.
 type WriteMode<'py> = (bool, bool, bool, Option<Bound<'py, Lease>>, bool);
-
-fn regions(
-    keys: usize,
-    addresses: &Argument<'_>,
-    sizes: &Argument<'_>,
-) -> PyResult<impl Iterator<Item = (usize, usize)> + use<>> {
-    let addresses: Vec<usize> = list_of(addresses, "addresses must be a list of whole numbers")?;
-    let sizes: Vec<usize> = list_of(sizes, "sizes must be a list of whole numbers")?;
-    if (addresses.len(), sizes.len()) != (keys, keys) {
-        let (addresses, sizes) = (addresses.len(), sizes.len());
-        return Err(invalid(format!("{keys} keys have {addresses} addresses and {sizes} sizes")));
-    }
-    Ok(addresses.into_iter().zip(sizes))
-}
 
 /// Whether each field is one tensor of the dtype and shape of its `out` array.
 fn check_cell_types(rows: &Rows<()>, out: &[CellType]) -> Result<()> {

@@ -1,6 +1,7 @@
 //! `tensorferry._native`, the private half of the Python package. `_native.pyi` describes it.
 #![cfg(feature = "extension")]
 
+mod addresses;
 mod arguments;
 mod borrowed;
 mod call;
@@ -10,9 +11,11 @@ mod error;
 mod lease;
 mod node;
 mod queue;
+mod regions;
 mod samplers;
 mod shared;
 mod source;
+mod staging;
 mod survey;
 mod values;
 mod waker;

@@ -44,7 +44,7 @@ impl<'py> Memory<'py> {
 
     fn lend(&self, borrowed: &BorrowedBuffers) -> PyResult<Bytes> {
         borrowed.keep(&self.owner);
-        borrowed.source(self.address, self.cell_type.bytes() as usize)
+        borrowed.source(self.address, self.cell_type.bytes() as usize).map_err(raise)
     }
 
     fn cell(&self, shape: Shape) -> CellType {

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 from ._calls import Hooks
 from ._objects import Decoder
 from ._queue import Where
+from ._store import PerKey
 from .samplers import Groups, Rank, Sampler
 
 __version__: str
@@ -99,8 +100,8 @@ class Client:
         partition: str,
         keys: Sequence[str],
         field: str,
-        addresses: Sequence[int],
-        sizes: Sequence[int],
+        addresses: PerKey,
+        sizes: PerKey,
         mode: WriteMode,
     ) -> Call: ...
     def get_into_addresses(
@@ -108,8 +109,9 @@ class Client:
         partition: str,
         keys: Sequence[str],
         field: str,
-        addresses: Sequence[int],
-        sizes: Sequence[int],
+        addresses: PerKey,
+        sizes: PerKey,
+        offsets: PerKey | None,
     ) -> Call: ...
     def register_buffer(self, address: int, size: int) -> None: ...
     def unregister_buffer(self, address: int) -> None: ...

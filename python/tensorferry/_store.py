@@ -15,6 +15,9 @@ from .errors import InvalidInputError, _unreadable
 if TYPE_CHECKING:
     from ._native import Column, Lease
 
+PerKey = Sequence[int | Sequence[int]]
+"""For each key, a number for its one buffer, or a list of numbers for its several."""
+
 
 def put(
     self: Connection,
@@ -248,8 +251,8 @@ def clear(
 def put_from(
     self: Connection,
     keys: Sequence[str],
-    addresses: Sequence[int],
-    sizes: Sequence[int],
+    addresses: PerKey,
+    sizes: PerKey,
     *,
     field: str = "value",
     partition: str = DEFAULT_PARTITION,
@@ -258,8 +261,12 @@ def put_from(
 ) -> Pending[Rows]:
     """Writes, for each key, `size` bytes at a raw `address` as one uint8 cell.
 
+    A key may instead have a list of addresses and a list of sizes. Its cell is then those buffers
+    one after another, read where they lie.
+
     The memory must stay valid until the call ends. Nothing touches it after that, even if the call
-    failed or was cancelled.
+    failed or was cancelled. Memory on a CUDA GPU is copied through the host's. Any other address
+    that this process cannot touch raises `InvalidInputError`.
     """
     mode = (if_absent, False, pin, None, False)
     return self.native.put_from(partition, keys, field, addresses, sizes, mode), unchanged
@@ -268,14 +275,20 @@ def put_from(
 def get_into(
     self: Connection,
     keys: Sequence[str],
-    addresses: Sequence[int],
-    sizes: Sequence[int],
+    addresses: PerKey,
+    sizes: PerKey,
     *,
+    offsets: PerKey | None = None,
     field: str = "value",
     partition: str = DEFAULT_PARTITION,
 ) -> Pending[list[int | None]]:
     """Reads each key's cell to a raw `address` that has room for `size` bytes, as in `put_from`.
 
-    Returns each cell's size, or None for a missing one. A cell larger than its room is not read.
+    A key's several buffers are filled in order. With `offsets`, which has a number for each
+    address, only parts are read: each buffer is filled from its offset in the cell.
+
+    Returns each cell's size, or None for a missing one. A cell that is larger than its room, or
+    that ends before one of its parts does, is not read.
     """
-    return self.native.get_into_addresses(partition, keys, field, addresses, sizes), unchanged
+    call = self.native.get_into_addresses(partition, keys, field, addresses, sizes, offsets)
+    return call, unchanged
