@@ -1,0 +1,1 @@
+"""Plug-ins for serving engines. See docs/kv-cache.md."""
