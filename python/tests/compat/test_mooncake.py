@@ -11,28 +11,6 @@ MIB = 1 << 20
 PINNED = ReplicateConfig(with_hard_pin=True)
 
 
-@pytest.fixture
-def node():
-    with tensorferry.Node.serve(memory="16MiB") as node:
-        yield node
-
-
-@pytest.fixture
-def open_store(node):
-    stores = []
-
-    def open_store(segment=0):
-        stores.append(store := MooncakeDistributedStore())
-        assert (
-            store.setup("localhost:1", "P2PHANDSHAKE", segment, MIB, "tcp", "", node.address) == 0
-        )
-        return store
-
-    yield open_store
-    for store in stores:
-        store.close()
-
-
 @pytest.mark.parametrize("first", [None, PINNED])
 @pytest.mark.parametrize("second", [None, PINNED])
 def test_a_put_keeps_an_existing_value_and_an_upsert_replaces_it(open_store, first, second):

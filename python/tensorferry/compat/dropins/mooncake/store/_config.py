@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import Any
+
+import tensorferry
 
 
 class SoftPinAction(IntEnum):
@@ -25,9 +28,10 @@ class ObjectDataType(IntEnum):
 
 @dataclass(slots=True)
 class ReplicateConfig:
-    """`with_hard_pin` keeps an object from being evicted.
+    """`with_hard_pin` keeps an object from being evicted, and `data_type` is only a label.
 
-    The rest is accepted and has no effect: copies and placement are settings of the cluster.
+    A put is refused if it sets any other. There is no `group_ids`: engines look for that name to
+    learn whether they may use groups.
     """
 
     with_hard_pin: bool = False
@@ -42,4 +46,30 @@ class ReplicateConfig:
     preferred_nof_segments: list[str] = field(default_factory=list)
     prefer_alloc_in_same_node: bool = False
     data_type: ObjectDataType = ObjectDataType.UNKNOWN
-    group_ids: list[str] | None = None
+
+
+_DEFAULTS = ReplicateConfig()
+_REFUSED = (
+    "replica_num",
+    "preferred_segment",
+    "preferred_segments",
+    "prefer_alloc_in_same_node",
+    "with_soft_pin",
+    "soft_pin_action",
+    "soft_pin_ttl_ms",
+    "nof_replica_num",
+    "preferred_nof_segments",
+    "dfs_replica_num",
+)
+
+
+def put_options(config: ReplicateConfig | None) -> dict[str, Any]:
+    """The arguments of `put_from` that do what `config` asks."""
+    if config is None:
+        return {}
+    for name in _REFUSED:
+        if (value := getattr(config, name)) != (default := getattr(_DEFAULTS, name)):
+            raise tensorferry.InvalidInputError(
+                f"ReplicateConfig.{name} = {value!r} is not supported; leave it at {default!r}"
+            )
+    return {"pin": config.with_hard_pin}

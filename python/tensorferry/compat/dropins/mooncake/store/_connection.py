@@ -1,125 +1,101 @@
-"""What `setup` makes: a client, perhaps a storage unit, and a record of registered memory."""
+"""What `setup` makes: a cache, and perhaps a storage unit that other hosts can reach."""
 
 from __future__ import annotations
 
+import ipaddress
 import os
-import threading
-from bisect import bisect, insort
-from collections.abc import Callable
-from contextlib import ExitStack
+import socket
+from contextlib import ExitStack, suppress
 from functools import partial
-from typing import TypeVar
+from pathlib import Path
 
 import tensorferry
+from tensorferry.integrations._cache import ByteCache
 
 from ._codes import logger
-from ._objects import Objects, Span
-
-T = TypeVar("T")
+from ._settings import Settings
 
 # Also how long a put waits for room in a store that is full of pinned objects.
 _CALL_SECONDS = 30.0
+_LOOPBACK = "127.0.0.1:0"
 
 
 class Connection:
-    def __init__(self, host: str, segment: int | str, protocol: str, master: str) -> None:
-        transport = _transport(protocol)
-        self._connect = partial(
-            tensorferry.connect, master, transport=transport, timeout=_CALL_SECONDS
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.sessions: set[str] = set()
+        """The keys that are open for ranged reads."""
+        connect = partial(
+            tensorferry.connect,
+            settings.master,
+            transport=settings.transport,
+            timeout=_CALL_SECONDS,
         )
-        self._registered: list[Span] = []
-        self._lock = threading.Lock()
-        self._is_closed = False
-        self.objects = self._open()
+        self.cache = ByteCache(connect, settings.partition, logger)
         with ExitStack() as opened:
-            opened.callback(lambda: self.objects.client.close())
-            client = self.objects.client
-            if _lends_memory(segment):
-                listen, token = _where_to_listen(host, client), client.token
+            opened.callback(self.cache.close)
+            if settings.segment is not None:
+                client = self.cache.client
+                listen = _where_to_listen(settings.host, client)
                 opened.enter_context(
-                    tensorferry.Node.join(master, memory=segment, listen=listen, token=token)
+                    tensorferry.Node.join(
+                        settings.master, memory=settings.segment, listen=listen, token=client.token
+                    )
                 )
             self._opened = opened.pop_all()
-        self.host = host
-
-    def run(self, call: Callable[[Connection], T]) -> T:
-        """A cluster that came back empty is only a cache that has missed, so the call goes on."""
-        objects = self.objects
-        try:
-            return call(self)
-        except tensorferry.TensorferryError as error:
-            # Rows that went with one unit are named, and the rest of the cluster is as it was.
-            if isinstance(error, tensorferry.LostError) and not error.subjects:
-                self._reconnect(objects)
-            # Another thread that reconnects closes the client under this one's call.
-            if self.objects is objects:
-                raise
-        return call(self)
-
-    def _open(self) -> Objects:
-        with ExitStack() as opened:
-            client = opened.enter_context(self._connect())
-            for span in self._registered:
-                client.register_buffer(*span)
-            objects = Objects(client)
-            opened.pop_all()
-        return objects
-
-    def _reconnect(self, lost: Objects) -> None:
-        with self._lock:
-            if self.objects is lost and not self._is_closed:
-                logger.warning("tensorferry: the cluster has started again empty; reconnecting")
-                self.objects = self._open()
-                lost.client.close()
-
-    def register(self, span: Span) -> None:
-        with self._lock:
-            at = bisect(self._registered, span)
-            neighbours = self._registered[max(at - 1, 0) : at + 1]
-            if span.size < 1 or any(_overlap(span, other) for other in neighbours):
-                raise tensorferry.InvalidInputError("the buffer is empty or already registered")
-            self.objects.client.register_buffer(*span)
-            insort(self._registered, span)
-
-    def unregister(self, address: int) -> None:
-        with self._lock:
-            at = bisect(self._registered, Span(address, 0))
-            if at == len(self._registered) or self._registered[at].address != address:
-                raise tensorferry.InvalidInputError(f"no registered buffer starts at {address:#x}")
-            self.objects.client.unregister_buffer(address)
-            del self._registered[at]
 
     def close(self) -> None:
-        with self._lock:
-            self._is_closed = True
         self._opened.close()
 
 
-def _transport(protocol: str) -> str:
-    if protocol == "tcp":
-        return os.environ.get("TENSORFERRY_TRANSPORT") or "zmq"
-    if protocol == "rdma":
-        return "rdma"
-    raise tensorferry.InvalidInputError(f"{protocol!r} is not a protocol; use tcp or rdma")
+def _where_to_listen(local_hostname: str, client: tensorferry.Client) -> str | None:
+    """None stands for the interface that leads to the master."""
+    host, (master, port) = _split(local_hostname)[0], _split(client.address)
+    named = None if _is_nameless(host) else f"[{host}]:0" if ":" in host else f"{host}:0"
+    if not _is_nameless(master, resolve=True):
+        if not client.token:
+            raise tensorferry.InvalidInputError(
+                "a segment needs a cluster with a token, since other hosts must reach it; "
+                "give the cluster one, or set global_segment_size to 0"
+            )
+        return named
+    is_shared = os.environ.get("TENSORFERRY_TOKEN") or _is_open_to_other_hosts(port)
+    if not (is_shared and client.token):
+        return _LOOPBACK
+    # Debian resolves a host's own name to loopback, but other hosts dial the same name.
+    if named is None and not _is_nameless(master):
+        return f"{master}:0"
+    if named is None:
+        logger.warning(
+            "tensorferry: only this host can read this segment; to share it, give this host's "
+            "address as local_hostname"
+        )
+    return named or _LOOPBACK
 
 
-def _lends_memory(segment: int | str) -> bool:
-    return any(digit in str(segment) for digit in "123456789")
+def _split(address: str) -> tuple[str, str]:
+    """The host, and the port if there is one."""
+    if address.startswith("["):
+        host, _, port = address[1:].partition("]")
+        return host, port.removeprefix(":")
+    host, _, port = (address, "", "") if address.count(":") > 1 else address.partition(":")
+    return host, port
 
 
-def _where_to_listen(host: str, client: tensorferry.Client) -> str:
-    """Loopback if any other address would let anyone in, or if the cluster is this host's alone."""
-    is_local = client.address.startswith(("127.", "localhost:", "[::1]:"))
-    is_shared = bool(os.environ.get("TENSORFERRY_TOKEN")) or not is_local
-    return _any_port(host) if client.token and is_shared else "127.0.0.1:0"
+def _is_nameless(host: str, *, resolve: bool = False) -> bool:
+    """Whether every host would take this for itself."""
+    if host.lower() in ("", "localhost"):
+        return True
+    with suppress(ValueError, OSError):
+        address = ipaddress.ip_address(socket.gethostbyname(host) if resolve else host)
+        return address.is_loopback or address.is_unspecified
+    return resolve and _is_nameless(host)
 
 
-def _any_port(host: str) -> str:
-    """`host` may have a port, which was for Mooncake's own handshake."""
-    if host.count(":") > 1:
-        return f"[{host.removeprefix('[').partition(']')[0]}]:0"
-    return f"{host.partition(':')[0]}:0"
-
-
-def _overlap(one: Span, other: Span) -> bool:
-    return one.address < other.address + other.size and other.address < one.address + one.size
+def _is_open_to_other_hosts(port: str) -> bool:
+    """Whether something on this host listens at `port` on every interface."""
+    for table, digits in (("tcp", 8), ("tcp6", 32)):
+        with suppress(OSError, ValueError):
+            if f" {'0' * digits}:{int(port):04X} " in Path("/proc/net", table).read_text():
+                return True
+    return False

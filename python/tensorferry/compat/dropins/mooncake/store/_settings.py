@@ -1,0 +1,71 @@
+"""The arguments of `setup`. Each is honoured, refused, or has nothing to do here."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import tensorferry
+
+# LMCache's names for the same settings.
+_ALIASES = {"master_server_address": "master_server_addr", "device_name": "rdma_devices"}
+# How Mooncake finds its peers and stages its transfers, and what goes with a refused switch.
+_NOT_NEEDED = (
+    "metadata_server",
+    "local_buffer_size",
+    "engine",
+    "client_http_port",
+    "ssd_offload_path",
+)
+_REFUSED = {
+    "enable_ssd_offload": "objects are kept in memory only",
+    "enable_client_http_server": "the metrics are at the controller, with `serve --http`",
+    "ipc_socket_path": "give `setup_dummy` the controller's address instead",
+}
+DEFAULT_MASTER = "127.0.0.1:50051"
+DEFAULT_SEGMENT_BYTES = 16 << 20
+
+
+class Settings(NamedTuple):
+    host: str
+    master: str
+    transport: str
+    segment: int | str | None
+    """How much memory to lend, if any."""
+    partition: str = "mooncake"
+
+
+def from_arguments(arguments: Mapping[str, Any]) -> Settings:
+    """Values may be text, as they are in the dict that `setup` takes."""
+    given = {name: value for name, value in arguments.items() if name not in _NOT_NEEDED}
+    for alias, name in _ALIASES.items():
+        if value := given.pop(alias, None):
+            given[name] = given.get(name) or value
+    for name, instead in _REFUSED.items():
+        if str(given.pop(name, None) or "").lower() not in ("", "0", "false"):
+            raise tensorferry.InvalidInputError(f"{name} is not supported: {instead}")
+    segment = given.pop("global_segment_size", DEFAULT_SEGMENT_BYTES)
+    tenant = given.pop("tenant_id", None) or "default"
+    settings = Settings(
+        host=given.pop("local_hostname"),
+        master=given.pop("master_server_addr", None) or DEFAULT_MASTER,
+        transport=_transport(given.pop("protocol", "tcp"), given.pop("rdma_devices", "")),
+        segment=segment if any(digit in str(segment) for digit in "123456789") else None,
+        partition="mooncake" if tenant == "default" else f"mooncake/{tenant}",
+    )
+    if given:
+        raise tensorferry.InvalidInputError(f"unknown settings: {', '.join(sorted(given))}")
+    return settings
+
+
+def _transport(protocol: str, devices: str) -> str:
+    if protocol == "tcp":
+        return os.environ.get("TENSORFERRY_TRANSPORT") or "zmq"
+    if protocol != "rdma":
+        raise tensorferry.InvalidInputError(f"{protocol!r} is not a protocol; use tcp or rdma")
+    if devices and devices != "auto-discovery":
+        raise tensorferry.InvalidInputError(
+            f"rdma_devices = {devices!r} is not supported; leave it empty for the fastest device"
+        )
+    return "rdma"
