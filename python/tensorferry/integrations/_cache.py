@@ -109,6 +109,10 @@ class ByteCache:
         rows = self._run(lambda client: client.list(partition=self._partition))
         return [key for key in rows.keys if key]
 
+    def ping(self) -> None:
+        """Raises unless the controller answers. It is no lookup, so it counts as no miss."""
+        self._run(lambda client: client.metadata(self._partition))
+
     def register(self, address: int, size: int) -> None:
         with self._lock:
             at = bisect(self._registered, (address, size))

@@ -70,6 +70,13 @@ def test_a_put_refuses_an_option_that_it_cannot_honour(open_store, option, caplo
     assert store.put("k", b"v", ReplicateConfig(data_type=ObjectDataType.TENSOR)) == 0
 
 
+def test_a_segments_size_that_is_not_one_is_refused(node, caplog):
+    assert (
+        MooncakeDistributedStore().setup("localhost", "", "lots", 0, "tcp", "", node.address) == -1
+    )
+    assert '"lots" is not a size' in caplog.text
+
+
 def test_groups_and_mounts_are_refused_in_the_ways_that_engines_look_for(open_store):
     assert not hasattr(ReplicateConfig(), "group_ids")
     with pytest.raises(AttributeError):

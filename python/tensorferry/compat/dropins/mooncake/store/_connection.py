@@ -51,26 +51,25 @@ class Connection:
 def _where_to_listen(local_hostname: str, client: tensorferry.Client) -> str | None:
     """None stands for the interface that leads to the master."""
     host, (master, port) = _split(local_hostname)[0], _split(client.address)
-    named = None if _is_nameless(host) else f"[{host}]:0" if ":" in host else f"{host}:0"
-    if not _is_nameless(master, resolve=True):
+    named = None if _is_loopback(host) else f"[{host}]:0" if ":" in host else f"{host}:0"
+    if not _is_loopback(master, resolve=True):
         if not client.token:
             raise tensorferry.InvalidInputError(
                 "a segment needs a cluster with a token, since other hosts must reach it; "
                 "give the cluster one, or set global_segment_size to 0"
             )
         return named
-    is_shared = os.environ.get("TENSORFERRY_TOKEN") or _is_open_to_other_hosts(port)
-    if not (is_shared and client.token):
+    if not (os.environ.get("TENSORFERRY_TOKEN") or _is_open_to_other_hosts(port)):
         return _LOOPBACK
     # Debian resolves a host's own name to loopback, but other hosts dial the same name.
-    if named is None and not _is_nameless(master):
-        return f"{master}:0"
-    if named is None:
-        logger.warning(
-            "tensorferry: only this host can read this segment; to share it, give this host's "
-            "address as local_hostname"
-        )
-    return named or _LOOPBACK
+    named = named or (None if _is_loopback(master) else f"{master}:0")
+    if named and client.token:
+        return named
+    logger.warning(
+        "tensorferry: only this host can read this segment; to share it, give this host's address "
+        "as local_hostname, in a cluster with a token"
+    )
+    return _LOOPBACK
 
 
 def _split(address: str) -> tuple[str, str]:
@@ -82,14 +81,14 @@ def _split(address: str) -> tuple[str, str]:
     return host, port
 
 
-def _is_nameless(host: str, *, resolve: bool = False) -> bool:
-    """Whether every host would take this for itself."""
+def _is_loopback(host: str, *, resolve: bool = False) -> bool:
+    """Whether every host would take this for itself, as also an empty name or 0.0.0.0."""
     if host.lower() in ("", "localhost"):
         return True
     with suppress(ValueError, OSError):
         address = ipaddress.ip_address(socket.gethostbyname(host) if resolve else host)
         return address.is_loopback or address.is_unspecified
-    return resolve and _is_nameless(host)
+    return resolve and _is_loopback(host)
 
 
 def _is_open_to_other_hosts(port: str) -> bool:

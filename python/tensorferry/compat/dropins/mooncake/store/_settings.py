@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ _REFUSED = {
     "enable_client_http_server": "the metrics are at the controller, with `serve --http`",
     "ipc_socket_path": "give `setup_dummy` the controller's address instead",
 }
+_ZERO = re.compile(r"\s*0+(\.0*)?\s*[kmgt]?i?b?\s*", re.IGNORECASE)
 DEFAULT_MASTER = "127.0.0.1:50051"
 DEFAULT_SEGMENT_BYTES = 16 << 20
 
@@ -51,7 +53,7 @@ def from_arguments(arguments: Mapping[str, Any]) -> Settings:
         host=given.pop("local_hostname"),
         master=given.pop("master_server_addr", None) or DEFAULT_MASTER,
         transport=_transport(given.pop("protocol", "tcp"), given.pop("rdma_devices", "")),
-        segment=segment if any(digit in str(segment) for digit in "123456789") else None,
+        segment=None if _ZERO.fullmatch(str(segment)) else segment,
         partition="mooncake" if tenant == "default" else f"mooncake/{tenant}",
     )
     if given:

@@ -86,7 +86,7 @@ class MooncakeDistributedStore(Writes, Reads, Lookups, Shards):
         """0 if the controller answers, 1 before `setup` or after `close`, else 2."""
         if self._connection is None:
             return 1
-        return 2 if self.is_exist("health") < 0 else 0
+        return 2 if self._run_or_code(lambda cache: cache.ping()) else 0
 
     def register_buffer(self, buffer_ptr: int, size: int) -> int:
         """Checks memory once, and registers it with the RDMA device, instead of at each call."""
