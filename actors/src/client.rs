@@ -5,6 +5,7 @@
 pub mod blocking;
 mod cluster;
 mod listing;
+mod measuring;
 mod options;
 mod queue;
 mod registered;

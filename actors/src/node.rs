@@ -113,6 +113,11 @@ impl Node {
         &self.address
     }
 
+    /// The address of the controller's node, and the cluster's token, for a hosted service.
+    pub fn controller(&self) -> (&str, &Token) {
+        (&self.controller_address, &self.token)
+    }
+
     /// The names of its storage units.
     pub fn units(&self) -> &[String] {
         &self.units

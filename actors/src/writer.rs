@@ -5,6 +5,7 @@ mod drain;
 mod limit;
 mod placement;
 mod plan;
+mod probe;
 mod put;
 mod send;
 mod shortcut;
@@ -15,6 +16,7 @@ use actix::{Actor, Context, Handler};
 pub(crate) use checkpoint::{CHECKPOINT_TIME, LoadCheckpoint, SaveCheckpoint};
 pub(crate) use drain::DrainUnits;
 pub(crate) use limit::Reserve;
+pub(crate) use probe::Probe;
 pub(crate) use put::Put;
 
 use crate::session::{ClientContext, Job, Operation};

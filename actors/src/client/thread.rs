@@ -32,6 +32,7 @@ pub(crate) struct ClientThread {
 pub(crate) struct Running {
     pub(crate) writer: (Addr<Writer>, Arc<ClientContext>),
     pub(crate) reader: (Addr<Reader>, Arc<ClientContext>),
+    pub(crate) settings: Settings,
     /// None in a simulation.
     runtime: Option<Arc<SharedRuntime>>,
     last_trace: AtomicU64,
@@ -69,6 +70,7 @@ impl ClientThread {
         let running = Running {
             writer: (Writer(writer.clone()).start(), writer.clone()),
             reader: (Reader(reader.clone()).start(), reader.clone()),
+            settings: settings.clone(),
             runtime,
             last_trace: AtomicU64::new(random_id()),
             close,

@@ -4,6 +4,7 @@ use tensorferry_transport::Token;
 
 use super::LinkRules;
 
+#[derive(Clone)]
 pub(crate) struct Settings {
     /// Of the controller's node.
     pub address: String,
