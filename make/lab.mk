@@ -1,6 +1,6 @@
 .PHONY: test-lab test-opensearch bench-locust
 
-test-lab: ## Test `load` against nginx, and the reports in Chromium (needs both, and openssl)
+test-lab: .venv-uvicorn/bin/uvicorn ## Test `load` against nginx and uvicorn, and the reports in Chromium (needs nginx, Chromium and openssl)
 	PATH="$$PATH:/usr/sbin" $(CARGO) test --locked --workspace --test system -- --ignored lab::
 
 test-opensearch: ## Test the history on a real OpenSearch (needs micromamba, nginx, openssl and curl)
@@ -14,3 +14,7 @@ bench-locust: build .venv-locust/bin/locust ## Compare `load` with Locust, again
 .venv-locust/bin/locust:
 	python3 -m venv .venv-locust
 	.venv-locust/bin/pip install --quiet locust==2.48.0
+
+.venv-uvicorn/bin/uvicorn:
+	python3 -m venv .venv-uvicorn
+	.venv-uvicorn/bin/pip install --quiet uvicorn==0.58.0

@@ -1,190 +1,177 @@
-//! `bench`: drives a deployment's writer and reader, and reports how fast they moved a batch.
+//! `bench`: how fast a cluster moves a batch, each of several sizes, or bytes between each two nodes.
 
-mod measure;
-mod messages;
-mod result;
+mod batch;
+mod cluster;
+mod driver;
+mod findings;
+mod matrix;
+mod placed;
 mod service;
+mod table;
 
-use anyhow::bail;
+use std::{path::PathBuf, pin::pin, time::Duration};
+
+use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
-use tensorferry_command::{Context, Outcome, Target, interruption};
-use tensorferry_deployment::parse_address;
-use tensorferry_memory::machine;
-use tensorferry_protocol::{DType, ErrorKind, Transport, readable};
-use tensorferry_report::Report;
-use tensorferry_workload::progress;
+use tensorferry_command::{Context, Outcome, interruption, raise_file_limit};
+use tensorferry_deployment::{Deployment, parse_address, parse_duration};
+use tensorferry_protocol::Transport;
+use tensorferry_workload::{BenchmarkResult, limits::LOAD_SECONDS};
 
 pub use self::service::host_bench;
 use self::{
-    measure::{Case, Driver},
-    messages::TrialBatch,
-    result::{Findings, Skipped},
+    batch::{BatchArguments, BatchPlan},
+    cluster::Cluster,
+    driver::Driver,
+    matrix::MatrixPlan,
+    table::{Sizes, TablePlan},
 };
-use crate::{outputs::Outputs, own_cluster::OwnCluster};
+use crate::{outputs::Outputs, setup::ClusterAccess};
+
+const USUAL_DURATION: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Bench {
-    /// Rows in the batch
-    #[arg(long, default_value_t = 1024, value_name = "N", value_parser = value_parser!(u64).range(1..))]
-    rows: u64,
-    /// Elements in each cell
-    #[arg(long, default_value_t = 8192, value_name = "N", value_parser = value_parser!(u64).range(1..))]
-    cols: u64,
-    /// Fields in each row
-    #[arg(long, default_value_t = 1, value_name = "N", value_parser = value_parser!(u64).range(1..))]
-    fields: u64,
-    /// The type of the elements, such as f32, bf16 or i64
-    #[arg(long, default_value = "f32")]
-    dtype: DType,
-    /// Vary the rows' lengths from half of --cols to all of it
-    #[arg(long)]
-    ragged: bool,
-    /// Steady passes, after the first, cold one
-    #[arg(long, default_value_t = 5, value_name = "N", value_parser = value_parser!(u64).range(1..))]
-    repeats: u64,
-    /// auto, zmq, shm or rdma for both links, or a list to run in turn [default: the deployment's links]
+    /// The deployment file of the running cluster to measure, in place of --address
+    #[arg(value_name = "FILE")]
+    file: Option<PathBuf>,
+    /// The controller's node [default: TENSORFERRY_ADDRESS, or else a private cluster is started]
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_address, conflicts_with = "file")]
+    address: Option<String>,
+    /// auto, zmq, shm or rdma for every link, or a list to run in turn [default: the deployment's links]
     #[arg(long, value_delimiter = ',')]
     transport: Vec<Transport>,
-    /// Run square tensors from 5,000 to 40,000 a side in f16, f32 and f64
-    #[arg(long, conflicts_with_all = ["rows", "cols", "fields", "dtype", "ragged"])]
-    sweep: bool,
-    /// Drive this running cluster's own writer and reader, instead of starting a local one
-    #[arg(long, env = "TENSORFERRY_ADDRESS", value_name = "HOST:PORT", value_parser = parse_address)]
-    address: Option<String>,
     /// Which of the deployment's writers to drive [default: its first]
     #[arg(long, value_name = "NAME")]
     writer: Option<String>,
     /// Which of the deployment's readers to drive [default: its first]
     #[arg(long, value_name = "NAME")]
     reader: Option<String>,
-    /// Storage units in the local cluster
+    /// Storage units in the private cluster
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = value_parser!(u64).range(1..=256))]
     units: u64,
+    #[command(flatten)]
+    timed: Timed,
+    #[command(flatten)]
+    batch: BatchArguments,
     #[command(flatten)]
     outputs: Outputs,
 }
 
+#[derive(Args)]
+#[command(next_help_heading = "A table by size, or a matrix by node")]
+#[group(conflicts_with = "BatchArguments")]
+struct Timed {
+    /// The sizes of one call: a list, or a range in steps of 4 [default: 4KiB..64MiB; 8MiB for --matrix]
+    #[arg(long, value_name = "SIZE,SIZE|SIZE..SIZE")]
+    sizes: Option<Sizes>,
+    /// How many clients call at once, or a list to run in turn [default: 1]
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    #[arg(value_parser = value_parser!(u32).range(1..=table::MOST_CLIENTS.into()))]
+    clients: Vec<u32>,
+    /// How long each row of the table or matrix is measured [default: 1s]
+    #[arg(long, value_parser = parse_duration)]
+    duration: Option<Duration>,
+    /// Measure from each node to each other node that has a unit, and name the slow links
+    #[arg(long, conflicts_with_all = ["clients", "writer", "reader", "units"])]
+    matrix: bool,
+}
+
+enum Plan {
+    Batch(BatchPlan),
+    Table(TablePlan),
+    Matrix(MatrixPlan),
+}
+
 impl Bench {
-    pub async fn run(self, context: &Context) -> anyhow::Result<Outcome> {
+    pub async fn run(self, context: &Context) -> Result<Outcome> {
         self.outputs.check()?;
-        let interrupted = interruption()?;
-        // On Ctrl-C, a local cluster is dropped, and a remote writer clears up when its link closes.
-        let findings = tokio::select! {
+        raise_file_limit();
+        let plan = self.plan()?;
+        let mut interrupted = pin!(interruption()?);
+        let cluster = tokio::select! {
             biased;
-            () = interrupted => return Ok(Outcome::Interrupted),
-            findings = self.measure(context) => findings?,
+            () = &mut interrupted => return Ok(Outcome::Interrupted),
+            cluster = self.cluster(&plan, context) => cluster?,
         };
-        let result = findings.result(self.config());
-        context.print(&result, || findings.text())?;
-        self.outputs.write(&result, &Report::of(&result, false)?)?;
-        let mut outcome = Outcome::Success;
-        for mismatch in findings.mismatches() {
-            eprintln!("error: what was read differs from what was put: {mismatch}");
-            outcome = Outcome::Failure;
-        }
-        Ok(outcome)
-    }
-
-    async fn measure(&self, context: &Context) -> anyhow::Result<Findings> {
-        let mut findings = Findings::default();
-        let mut cases = self.cases()?;
-        let own;
-        let cluster = match self.address.clone() {
-            Some(address) => Target { address }.cluster()?,
-            None => {
-                // The writer, the store and the reader each have the batch.
-                let room = machine::available_memory_bytes() / 10 * 9 / 3;
-                for case in cases.extract_if(.., |case| case.batch.bytes() > room) {
-                    let needed = readable::bytes(case.batch.bytes() as f64 * 3.0);
-                    let reason = format!(
-                        "it needs {needed} of memory, and {} can be spared",
-                        readable::bytes(room as f64 * 3.0)
-                    );
-                    self.skip(case, reason, &mut findings)?;
-                }
-                let largest = cases.iter().map(|case| case.batch.bytes()).max().unwrap_or(0);
-                own = OwnCluster::start(
-                    context,
-                    self.units as usize,
-                    largest / self.units + (16 << 20),
-                )
-                .await?;
-                own.cluster()
-            }
+        let measured = tokio::select! {
+            biased;
+            () = interrupted => None,
+            result = self.measure(&plan, &cluster, context) => Some(result),
         };
-        let driver = Driver::new(cluster, self.writer.as_deref(), self.reader.as_deref()).await?;
-        let bar = progress::bar("bench", cases.len() as u64 * (self.repeats + 1));
-        for case in cases {
-            bar.set_message(case.label());
-            let end = bar.position() + self.repeats + 1;
-            match driver.measure(case, self.repeats, || bar.inc(1)).await {
-                Ok(measured) => findings.measured.push(measured),
-                Err(error) if error.kind() == ErrorKind::Full => {
-                    self.skip(case, error.to_string(), &mut findings)?
-                }
-                Err(error) => return Err(error.into()),
+        // The writer's node removes the rows, unless it is what has failed.
+        let has_passed = matches!(&measured, Some(Ok(result)) if result.passed());
+        if !has_passed && !matches!(plan, Plan::Matrix(_)) {
+            tokio::select! {
+                () = cluster.remove_rows() => {}
+                () = interruption()? => {}
             }
-            bar.set_position(end);
         }
-        bar.finish_and_clear();
-        if findings.measured.is_empty() {
-            bail!("there is too little memory for any size: {}", findings.skipped[0].reason);
+        drop(cluster);
+        match measured {
+            Some(result) => self.outputs.publish(&result?, false, context),
+            None => Ok(Outcome::Interrupted),
         }
-        Ok(findings)
     }
 
-    /// A sweep goes on past a size that does not fit.
-    fn skip(&self, case: Case, reason: String, findings: &mut Findings) -> anyhow::Result<()> {
-        if !self.sweep {
-            bail!("{} does not fit: {reason}", case.label());
+    fn plan(&self) -> Result<Plan> {
+        let mut transports = Vec::new();
+        for &transport in &self.transport {
+            ensure!(!transports.contains(&Some(transport)), "--transport names {transport} twice");
+            transports.push(Some(transport));
         }
-        findings.skipped.push(Skipped { case, reason });
-        Ok(())
-    }
-
-    fn cases(&self) -> anyhow::Result<Vec<Case>> {
-        let Self { rows, cols, fields, dtype, ragged, .. } = *self;
-        let mut batches = vec![TrialBatch { rows, cols, fields, dtype, ragged }];
-        if self.sweep {
-            let square = |dtype, side| TrialBatch {
-                rows: side,
-                cols: side,
-                fields: 1,
-                dtype,
-                ragged: false,
-            };
-            let sizes = |dtype| (1..=8).map(move |step| square(dtype, step * 5000));
-            batches = [DType::F16, DType::F32, DType::F64].into_iter().flat_map(sizes).collect();
-        }
-        batches.iter().try_for_each(TrialBatch::check)?;
-        let mut transports: Vec<_> = self.transport.iter().copied().map(Some).collect();
         if transports.is_empty() {
             transports.push(tensorferry_access::named_transport(None)?);
         }
-        let with = |&transport| batches.iter().map(move |&batch| Case { batch, transport });
-        Ok(transports.iter().flat_map(with).collect())
+        let Timed { sizes, clients, duration, matrix } = &self.timed;
+        if !matrix && sizes.is_none() && clients.is_empty() && duration.is_none() {
+            return Ok(Plan::Batch(self.batch.plan(transports)?));
+        }
+        let duration = duration.unwrap_or(USUAL_DURATION);
+        ensure!(!duration.is_zero(), "--duration must be more than 0");
+        LOAD_SECONDS.check(duration.as_secs() as usize)?;
+        Ok(match matrix {
+            true => Plan::Matrix(MatrixPlan::new(sizes.as_ref(), duration, transports)?),
+            false => Plan::Table(TablePlan::new(sizes.clone(), clients, duration, transports)),
+        })
     }
 
-    /// Runs match in `history` when this is equal, so it has nothing that varies by itself.
-    fn config(&self) -> serde_json::Value {
-        let transports: Vec<_> = self.transport.iter().map(|transport| transport.name()).collect();
-        let transport = match transports.is_empty() {
-            true => tensorferry_access::named_transport(None)
-                .ok()
-                .flatten()
-                .map(|transport| transport.to_string()),
-            false => Some(transports.join(",")),
+    async fn cluster(&self, plan: &Plan, context: &Context) -> Result<Cluster> {
+        if let Some(file) = &self.file {
+            let deployment = Deployment::load(file)?;
+            return Cluster::running(ClusterAccess::of(&deployment)?, Some(&deployment)).await;
+        }
+        if let Some(address) = tensorferry_access::named_address(self.address.as_deref())? {
+            return Cluster::running(ClusterAccess::at(&address)?, None).await;
+        }
+        let needs = match plan {
+            Plan::Batch(plan) => plan.memory_needs(),
+            Plan::Table(plan) => plan.memory_needs(),
+            Plan::Matrix(plan) => plan.memory_needs(),
         };
-        let mut config = match self.sweep {
-            true => serde_json::json!({"sweep": true}),
-            false => serde_json::json!({
-                "rows": self.rows, "cols": self.cols, "fields": self.fields,
-                "dtype": self.dtype.name(), "ragged": self.ragged,
-            }),
+        Cluster::private(context, self.units, &needs).await
+    }
+
+    async fn measure(
+        &self,
+        plan: &Plan,
+        cluster: &Cluster,
+        context: &Context,
+    ) -> Result<BenchmarkResult> {
+        let driver = || Driver::new(cluster, self.writer.as_deref(), self.reader.as_deref());
+        let driver = (!matches!(plan, Plan::Matrix(_))).then(driver).transpose()?;
+        let described = cluster.describe(driver.iter().flat_map(Driver::actors));
+        findings::announce(&described, context)?;
+        let mut result = match (plan, &driver) {
+            (Plan::Matrix(plan), _) => plan.measure(cluster).await?,
+            (Plan::Batch(plan), Some(driver)) => plan.measure(driver).await?,
+            (Plan::Table(plan), Some(driver)) => plan.measure(driver).await?,
+            (_, None) => unreachable!("only the matrix has no driver"),
         };
-        config["repeats"] = self.repeats.into();
-        config["transport"] = transport.into();
-        config["units"] = self.address.is_none().then_some(self.units).into();
-        config
+        result.config["units"] = described.private.then_some(self.units).into();
+        result.config["machine"] = cluster.survey.machine_kinds().into();
+        result.config["cluster"] = cluster.survey.shape();
+        result.config["cluster"]["units_beside"] = driver.as_ref().map(Driver::units_beside).into();
+        Ok(result.member("cluster", described))
     }
 }

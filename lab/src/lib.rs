@@ -8,6 +8,7 @@ mod load;
 mod outputs;
 mod own_cluster;
 mod service;
+mod setup;
 mod stress;
 mod values;
 

@@ -10,13 +10,13 @@ use std::{
 use anyhow::{Context as _, bail};
 use serde_json::json;
 use tensorferry_access as access;
-use tensorferry_actors::client::ClientOptions;
 use tensorferry_command::Context;
 use tensorferry_deployment::format_size;
-use tensorferry_inspect::Inspector;
 use tensorferry_memory::machine;
 use tensorferry_transport::Token;
 use tokio::net::TcpSocket;
+
+use crate::setup::ClusterAccess;
 
 const NODES: [&str; 3] = ["storage", "writing", "reading"];
 const START_TIME: Duration = Duration::from_secs(60);
@@ -24,8 +24,7 @@ const START_TIME: Duration = Duration::from_secs(60);
 /// The controller and units in one process, a writer in a second and a reader in a third. They end
 /// when this is dropped, and by themselves if this process dies.
 pub(crate) struct OwnCluster {
-    pub address: String,
-    pub token: String,
+    pub access: ClusterAccess,
     children: Vec<Child>,
 }
 
@@ -60,8 +59,9 @@ impl OwnCluster {
         write!(file, "{deployment}")?;
 
         let token = access::random_hex::<32>();
-        let mut own =
-            Self { address: ports[0].local_addr()?.to_string(), token, children: Vec::new() };
+        let address = ports[0].local_addr()?.to_string();
+        let access = ClusterAccess { address, token: Token::new(Some(&token)) };
+        let mut own = Self { access, children: Vec::new() };
         for name in NODES {
             let mut command = context.command();
             command.arg("node").arg(file.path()).args(["--name", name, "--exit-with-stdin"]);
@@ -74,10 +74,7 @@ impl OwnCluster {
             if std::env::var_os("TENSORFERRY_LOG").is_none() {
                 command.env("TENSORFERRY_LOG", "error");
             }
-            command
-                .env(access::TOKEN_VARIABLE, &own.token)
-                .stdin(Stdio::piped())
-                .stdout(Stdio::null());
+            command.env(access::TOKEN_VARIABLE, &token).stdin(Stdio::piped()).stdout(Stdio::null());
             // Ctrl-C must reach only the test, which may still need the cluster to finish.
             command.process_group(0);
             own.children.push(command.spawn().context("cannot start a node")?);
@@ -98,16 +95,8 @@ impl OwnCluster {
         Self::start(context, 1, needed).await
     }
 
-    pub(crate) fn options(&self) -> ClientOptions {
-        ClientOptions::new().address(&self.address).token(&self.token)
-    }
-
-    pub(crate) fn cluster(&self) -> Inspector {
-        Inspector::new(&self.address, Token::new(Some(&self.token)))
-    }
-
     async fn until_up(&mut self) -> anyhow::Result<()> {
-        let (cluster, started) = (self.cluster(), Instant::now());
+        let (cluster, started) = (self.access.inspector(), Instant::now());
         while !cluster.status().await.is_ok_and(|status| status.is_healthy()) {
             for (child, name) in self.children.iter_mut().zip(NODES) {
                 if let Some(status) = child.try_wait()? {

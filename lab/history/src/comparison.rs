@@ -6,9 +6,14 @@ use chrono::{DateTime, TimeDelta, Utc};
 use serde::Serialize;
 use tensorferry_workload::{Better, Metric};
 
-use crate::Run;
+use crate::{
+    Run,
+    baseline::{Baseline, EarlierValues},
+};
 
 const DEFAULT_THRESHOLD: f64 = 0.1;
+/// No spread excuses a value that is more than this many times worse than its baseline.
+const WORST_NOISE_FACTOR: f64 = 4.0;
 /// A run dated further ahead than any wrong time zone explains would never leave the window.
 const CLOCK_SKEW: TimeDelta = TimeDelta::days(1);
 
@@ -17,13 +22,14 @@ const CLOCK_SKEW: TimeDelta = TimeDelta::days(1);
 pub struct Policy {
     /// How old a run may be and still count towards a baseline.
     pub window: Duration,
-    pub statistic: Statistic,
+    /// None leaves it to [each metric](Self::statistic_for).
+    pub statistic: Option<Statistic>,
     /// The last one for a metric wins, and then the last one for all metrics.
     pub thresholds: Vec<Threshold>,
 }
 
 /// Which of a metric's earlier values is its baseline.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Statistic {
     Best,
@@ -37,21 +43,16 @@ pub struct Threshold {
     pub fraction: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Baseline {
-    pub value: f64,
-    /// How many runs it was drawn from.
-    pub runs: usize,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Regressed,
     Ok,
-    /// Better than the baseline by more than the threshold.
+    /// Better than the baseline by more than the threshold and the spread.
     Improved,
     NoBaseline,
+    /// Its run is invalid, so its value says nothing.
+    Invalid,
 }
 
 /// One metric of one run, against its baseline.
@@ -64,6 +65,8 @@ pub struct Comparison {
     /// As a fraction of the baseline. None without one, or when the value has left zero.
     pub change: Option<f64>,
     pub threshold: f64,
+    /// The change that noise explains, as a fraction of the baseline.
+    pub spread: Option<f64>,
     pub verdict: Verdict,
 }
 
@@ -85,10 +88,12 @@ impl Policy {
     /// Judges each metric of `run`, in order of name.
     pub fn compare<'a>(&self, run: &'a Run, basis: &[&Run]) -> Vec<(&'a str, Comparison)> {
         let comparisons = run.metrics.iter().map(|(name, &metric)| {
-            let earlier = basis.iter().filter_map(|other| other.metrics.get(name));
-            let mut values: Vec<f64> = earlier.map(|earlier| earlier.value).collect();
-            values.sort_by(f64::total_cmp);
-            (name.as_str(), self.judge(name, metric, self.baseline(&values, metric.better)))
+            let mut earlier = EarlierValues::default();
+            basis
+                .iter()
+                .filter_map(|other| other.metrics.get(name))
+                .for_each(|&it| earlier.add(it));
+            (name.as_str(), self.judge(run, name, metric, &earlier))
         });
         comparisons.collect()
     }
@@ -100,45 +105,46 @@ impl Policy {
         names.filter(|name| !run.metrics.contains_key(*name)).map(String::as_str).collect()
     }
 
-    pub(crate) fn baseline(&self, ascending: &[f64], better: Better) -> Option<Baseline> {
-        let runs = ascending.len();
-        let value = match (self.statistic, better) {
-            (Statistic::Best, Better::Higher) => *ascending.last()?,
-            (Statistic::Best, Better::Lower) => *ascending.first()?,
-            (Statistic::Median, _) => ascending.get(runs / 2)?.midpoint(ascending[(runs - 1) / 2]),
-        };
-        Some(Baseline { value, runs })
+    /// The best of noisy values is a lucky one, so a metric that has a spread gets the median.
+    pub fn statistic_for(&self, metric: &Metric) -> Statistic {
+        let usual = if metric.spread.is_some() { Statistic::Median } else { Statistic::Best };
+        self.statistic.unwrap_or(usual)
     }
 
     pub(crate) fn judge(
         &self,
+        run: &Run,
         name: &str,
         metric: Metric,
-        baseline: Option<Baseline>,
+        earlier: &EarlierValues,
     ) -> Comparison {
-        let Metric { value, better } = metric;
-        let threshold = self.threshold(name);
+        let Metric { value, better, .. } = metric;
+        let baseline = earlier.baseline(self.statistic_for(&metric), better);
         let change = baseline.map(|baseline| match value - baseline.value {
             0.0 => 0.0,
             difference => difference / baseline.value.abs(),
         });
-        // In binary, 1.1 is a hair more than 10% above 1.
-        let beyond = threshold + 1e-12;
-        let verdict = match change.map(|up| if better == Better::Higher { up } else { -up }) {
-            None => Verdict::NoBaseline,
-            Some(gain) if gain < -beyond => Verdict::Regressed,
-            Some(gain) if gain > beyond => Verdict::Improved,
-            Some(_) => Verdict::Ok,
-        };
-        Comparison {
+        let mut comparison = Comparison {
             better,
             baseline: baseline.map(|baseline| baseline.value),
             baseline_runs: baseline.map_or(0, |baseline| baseline.runs),
             value,
             change: change.filter(|change| change.is_finite()),
-            threshold,
-            verdict,
-        }
+            threshold: self.threshold(name),
+            spread: baseline.and_then(|baseline| relative_spread(metric, baseline)),
+            verdict: Verdict::Ok,
+        };
+        // In binary, 1.1 is a hair more than 10% above 1.
+        let beyond = comparison.tolerance() + 1e-12;
+        comparison.verdict = match change.map(|up| if better == Better::Higher { up } else { -up })
+        {
+            _ if run.invalid.is_some() => Verdict::Invalid,
+            None => Verdict::NoBaseline,
+            Some(gain) if gain < -beyond => Verdict::Regressed,
+            Some(gain) if gain > beyond => Verdict::Improved,
+            Some(_) => Verdict::Ok,
+        };
+        comparison
     }
 
     fn threshold(&self, name: &str) -> f64 {
@@ -149,7 +155,25 @@ impl Policy {
     }
 }
 
+/// The spreads of a value and of its baseline together, as a fraction of the baseline.
+fn relative_spread(metric: Metric, baseline: Baseline) -> Option<f64> {
+    let scale = Some(baseline.value.abs()).filter(|&scale| scale > 0.0)?;
+    // A latency that has grown tenfold must not be excused by a spread that has grown with it.
+    let own = metric.spread.map(|spread| spread / scale.max(metric.value.abs()));
+    let both = own.into_iter().chain(baseline.spread.map(|spread| spread / scale));
+    let most = match metric.better {
+        Better::Higher => 1.0 - 1.0 / WORST_NOISE_FACTOR,
+        Better::Lower => WORST_NOISE_FACTOR - 1.0,
+    };
+    Some(both.reduce(f64::hypot)?.min(most))
+}
+
 impl Comparison {
+    /// The largest change that is neither a regression nor an improvement.
+    pub fn tolerance(&self) -> f64 {
+        self.threshold.max(self.spread.unwrap_or(0.0))
+    }
+
     /// The change for people: `-12.5%`.
     pub fn change_text(&self) -> String {
         match (self.change, self.baseline) {
@@ -167,6 +191,7 @@ impl fmt::Display for Verdict {
             Self::Ok => "ok",
             Self::Improved => "improved",
             Self::NoBaseline => "no baseline",
+            Self::Invalid => "invalid",
         })
     }
 }
@@ -224,7 +249,7 @@ pub(crate) mod tests {
 
     pub(crate) fn policy(statistic: Statistic, thresholds: &[&str]) -> Policy {
         let thresholds = thresholds.iter().map(|text| text.parse().unwrap()).collect();
-        Policy { window: Duration::from_secs(14 * 86_400), statistic, thresholds }
+        Policy { window: Duration::from_secs(14 * 86_400), statistic: Some(statistic), thresholds }
     }
 
     fn compared(policy: &Policy, run: &Run, stored: &[Run]) -> Comparison {
@@ -275,6 +300,35 @@ pub(crate) mod tests {
             let (run, stored) = (merged(0, value, better), [merged(-1, baseline, better)]);
             let found = compared(&policy(Statistic::Best, &[]), &run, &stored);
             assert_eq!(found.verdict, verdict, "{baseline} to {value}, {better:?}");
+        }
+    }
+
+    #[test]
+    fn a_change_within_the_spread_is_no_regression_but_noise_excuses_only_so_much() {
+        use Better::*;
+        use Verdict::*;
+        let noisy = |day, (value, spread), better| {
+            let mut run = merged(day, value, better);
+            run.metrics.get_mut("m").unwrap().spread = Some(spread);
+            run
+        };
+        let steady = [(100.0, 1.0)];
+        let restless = [(70.0, 1.0), (85.0, 1.0), (100.0, 1.0), (115.0, 1.0), (400.0, 1.0)];
+        for (better, earlier, now, verdict) in [
+            (Higher, &steady[..], (85.0, 1.0), Regressed),
+            (Higher, &steady, (85.0, 20.0), Ok),
+            (Higher, &[(100.0, 30.0)], (75.0, 1.0), Ok),
+            (Higher, &[(100.0, 30.0)], (65.0, 1.0), Regressed),
+            (Higher, &restless, (60.0, 1.0), Ok),
+            (Higher, &restless, (35.0, 1.0), Regressed),
+            (Higher, &[(100.0, 500.0)], (24.0, 500.0), Regressed),
+            (Lower, &steady, (300.0, 250.0), Regressed),
+            (Lower, &[(0.0, 0.0)], (1.0, 5.0), Regressed),
+        ] {
+            let stored = Vec::from_iter(earlier.iter().map(|&it| noisy(-1, it, better)));
+            let policy = Policy { statistic: None, ..policy(Statistic::Best, &[]) };
+            let found = compared(&policy, &noisy(0, now, better), &stored);
+            assert_eq!(found.verdict, verdict, "{earlier:?} to {now:?}");
         }
     }
 

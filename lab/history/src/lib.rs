@@ -1,5 +1,6 @@
 //! Benchmark results over time: reading them, storing them, and judging a new one by the old.
 
+mod baseline;
 mod comparison;
 mod provenance;
 mod reading;
@@ -9,7 +10,7 @@ mod time;
 mod trend;
 
 pub use chrono::{DateTime, Utc};
-pub use comparison::{Baseline, Comparison, Policy, Statistic, Threshold, Verdict};
+pub use comparison::{Comparison, Policy, Statistic, Threshold, Verdict};
 pub use provenance::Provenance;
 pub use reading::read_runs;
 pub use run::Run;

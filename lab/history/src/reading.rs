@@ -64,6 +64,10 @@ fn check_metric(metric: &mut Value) -> Result<(), String> {
         Some(word) if word == "higher" || word == "lower" => metric["better"] = word.into(),
         _ => return Err(r#""better" must be "higher" or "lower""#.into()),
     }
+    // Other programs may mean something else by this member.
+    if !metric["spread"].as_f64().is_some_and(|spread| spread >= 0.0) {
+        metric["spread"] = Value::Null;
+    }
     Ok(())
 }
 
@@ -94,6 +98,7 @@ mod tests {
             ("higher", "Higher"),
             ("1, \"benchmark\": \"b", "1.0, \"benchmark\": \" b "),
             ("5,", "5.0, \"unit\": \"1/s\","),
+            ("5,", "5, \"spread\": [4, 6],"),
             ("\"metrics\"", "\"config\": null, \"links\": null, \"note\": 1, \"metrics\""),
         ] {
             assert_eq!(read_runs(&RESULT.replace(from, to)).unwrap(), plain, "{to}");

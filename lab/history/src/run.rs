@@ -1,6 +1,6 @@
 //! One stored result, and what makes two of them match.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, SubsecRound, Utc};
 use serde::{Deserialize, Serialize};
@@ -72,8 +72,30 @@ impl Run {
         self.post_merge && self.invalid.is_none()
     }
 
+    /// The settings in which two configs differ, as `cluster.hosts`, with this run's value first.
+    pub fn config_differences<'a>(&'a self, other: &'a Self) -> Vec<(String, [&'a Value; 2])> {
+        let mut found = Vec::new();
+        add_differences("", [&self.config, &other.config], &mut found);
+        found
+    }
+
     pub fn kind(&self) -> &'static str {
         if self.post_merge { "post-merge" } else { "pull request" }
+    }
+}
+
+fn add_differences<'a>(
+    path: &str,
+    pair: [&'a Value; 2],
+    found: &mut Vec<(String, [&'a Value; 2])>,
+) {
+    if let [Value::Object(first), Value::Object(second)] = pair {
+        for name in BTreeSet::from_iter(first.keys().chain(second.keys())) {
+            let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
+            add_differences(&path, pair.map(|value| &value[name]), found);
+        }
+    } else if pair[0] != pair[1] {
+        found.push((path.to_owned(), pair));
     }
 }
 

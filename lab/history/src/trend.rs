@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use chrono::{DateTime, Utc};
+use tensorferry_workload::Metric;
 
-use crate::{Comparison, Policy, Run};
+use crate::{Comparison, Policy, Run, baseline::EarlierValues};
 
 /// Runs that match.
 pub struct Series<'a> {
     pub newest: &'a Run,
+    /// The newest valid post-merge run, which stands for the present code.
+    pub merged: Option<&'a Run>,
     pub trends: Vec<Trend<'a>>,
 }
 
@@ -34,31 +37,28 @@ pub fn trends<'a>(runs: &'a [Run], policy: &Policy, since: DateTime<Utc>) -> Vec
         let shown = || runs.iter().filter(|run| run.created >= since);
         let names: BTreeSet<_> = shown().flat_map(|run| run.metrics.keys()).collect();
         let trends = names.into_iter().map(|name| trend(name, &runs, policy, since)).collect();
-        Some(Series { newest: shown().next_back()?, trends })
+        let merged = shown().rfind(|run| run.counts()).copied();
+        Some(Series { newest: shown().next_back()?, merged, trends })
     });
     series.collect()
 }
 
 fn trend<'a>(name: &'a str, runs: &[&'a Run], policy: &Policy, since: DateTime<Utc>) -> Trend<'a> {
-    // The window slides, so its values are kept both by age and by size.
-    let mut by_age = VecDeque::<(DateTime<Utc>, f64)>::new();
-    let mut ascending = Vec::<f64>::new();
-    let place = |ascending: &[f64], value: f64| ascending.partition_point(|&other| other < value);
-    let mut points = Vec::new();
+    let mut by_age = VecDeque::<(DateTime<Utc>, Metric)>::new();
+    let (mut earlier, mut points) = (EarlierValues::default(), Vec::new());
     for (run, &metric) in runs.iter().filter_map(|&run| Some((run, run.metrics.get(name)?))) {
-        while let Some(&(created, value)) = by_age.front()
+        while let Some(&(created, oldest)) = by_age.front()
             && created < policy.window_start(run.created)
         {
             by_age.pop_front();
-            ascending.remove(place(&ascending, value));
+            earlier.remove(oldest);
         }
         if run.created >= since {
-            let baseline = policy.baseline(&ascending, metric.better);
-            points.push(Point { run, comparison: policy.judge(name, metric, baseline) });
+            points.push(Point { run, comparison: policy.judge(run, name, metric, &earlier) });
         }
         if run.counts() {
-            by_age.push_back((run.created, metric.value));
-            ascending.insert(place(&ascending, metric.value), metric.value);
+            by_age.push_back((run.created, metric));
+            earlier.add(metric);
         }
     }
     Trend { metric: name, points }

@@ -1,9 +1,9 @@
-//! The report on `bench`.
+//! The report on `bench` with batches.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use tensorferry_workload::Summary;
+use tensorferry_workload::{Link, Summary};
 
 use crate::{
     Part, Report,
@@ -25,8 +25,32 @@ pub(crate) struct Case {
 #[derive(Deserialize)]
 struct Figures {
     bytes_per_second: f64,
+    cold_bytes_per_second: Option<f64>,
     latency: Option<Summary>,
+    #[serde(default)]
+    links: Vec<Link>,
 }
+
+/// An item of the result's `skipped`.
+#[derive(Deserialize)]
+pub(crate) struct Skipped {
+    pub case: String,
+    pub reason: String,
+}
+
+const SHOWN: [&str; 11] = [
+    "shape",
+    "dtype",
+    "bytes",
+    "operation",
+    "transport",
+    "bytes/s",
+    "p50",
+    "p90",
+    "p99",
+    "max",
+    "cold bytes/s",
+];
 
 const OPERATIONS: [&str; 2] = ["put", "get"];
 
@@ -65,7 +89,7 @@ pub(crate) fn report(cases: &[Case]) -> Report {
         let title = format!("Latency of {operation}, by percentile");
         parts.push(Part::Chart(Chart::distributions(title, summaries)));
     }
-    parts.push(Part::Table(data.clone()));
+    parts.push(Part::Table(data.select(&SHOWN)));
     Report { parts, data, ..Report::default() }
 }
 
@@ -73,13 +97,21 @@ fn table(cases: &[Case]) -> Table {
     use Unit::{Bytes, BytesPerSecond, Text};
     let names = ["transport", "dtype", "shape", "operation", "bytes", "bytes/s"];
     let columns = names.into_iter().zip([Text, Text, Text, Text, Bytes, BytesPerSecond]);
-    let mut table = Table::new(columns.chain(latency_columns()));
+    let mut table =
+        Table::new(columns.chain(latency_columns()).chain([("cold bytes/s", BytesPerSecond)]));
     for case in cases {
         for (operation, figures) in OPERATIONS.into_iter().zip(case.figures()) {
-            let texts = [&case.transport, &case.dtype, &case.shape(), operation].map(Cell::text);
+            let texts = [&Link::transports(&figures.links), &case.dtype, &case.shape(), operation]
+                .map(Cell::text);
             let numbers = [Cell::count(case.bytes), Cell::Number(figures.bytes_per_second)];
             let latencies = latency_cells(figures.latency.as_ref());
-            table.push(texts.into_iter().chain(numbers).chain(latencies));
+            table.push(
+                texts
+                    .into_iter()
+                    .chain(numbers)
+                    .chain(latencies)
+                    .chain([Cell::number(figures.cold_bytes_per_second)]),
+            );
         }
     }
     table

@@ -15,16 +15,17 @@ use tensorferry_workload::Summary;
 use crate::table::Unit;
 
 const SIZE: (u32, u32) = (560, 280);
-/// Okabe and Ito's colours, which most colour-blind readers can tell apart, less their red.
+/// Okabe and Ito's colours, which most colour-blind readers can tell apart, less their red. A
+/// purple stands for their black, which a dark page would hide.
 pub(crate) const COLOURS: [RGBColor; 6] = [
     RGBColor(0, 114, 178),
     RGBColor(230, 159, 0),
     RGBColor(0, 158, 115),
     RGBColor(204, 121, 167),
     RGBColor(86, 180, 233),
-    RGBColor(60, 60, 60),
+    RGBColor(140, 100, 210),
 ];
-pub(crate) const ALERT: RGBColor = RGBColor(200, 30, 30);
+pub(crate) const ALERT: RGBColor = RGBColor(225, 55, 55);
 pub(crate) const MUTED: RGBColor = RGBColor(130, 130, 130);
 /// A line of more points than this is drawn without marks.
 const MARKED_POINTS: usize = 60;
@@ -34,13 +35,16 @@ pub(crate) struct Chart {
     x: Scale,
     y: Scale,
     pub series: Vec<Series>,
+    /// Places along x that the axis covers though no line has a value there.
+    gaps: Vec<f64>,
 }
 
 pub(crate) struct Series {
     pub name: String,
     pub colour: RGBColor,
     pub style: Style,
-    points: Vec<(f64, f64)>,
+    /// Stretches of points, with a gap between each and the next.
+    pieces: Vec<Vec<(f64, f64)>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,7 +68,7 @@ pub(crate) enum Scale {
 
 impl Chart {
     pub fn new(title: impl Into<String>, x: Scale, y: Scale) -> Self {
-        Self { title: title.into(), x, y, series: Vec::new() }
+        Self { title: title.into(), x, y, series: Vec::new(), gaps: Vec::new() }
     }
 
     /// Latency by percentile, a line for each summary.
@@ -86,7 +90,8 @@ impl Chart {
         self.add(name, COLOURS[index], style, points);
     }
 
-    /// Adds a series, unless none of its points has a place on the axes.
+    /// Adds a series, unless none of its points has a place on the axes. One that has none, such as
+    /// a NaN, leaves a gap in the line.
     pub fn add(
         &mut self,
         name: impl Into<String>,
@@ -96,9 +101,13 @@ impl Chart {
     ) {
         let placed = points.into_iter().map(|(x, y)| (self.x.place(x), self.y.place(y)));
         // The bound keeps an axis's length, and its products with pixels, finite.
-        let points: Vec<_> = placed.filter(|(x, y)| x.abs() < 1e300 && y.abs() < 1e300).collect();
-        if !points.is_empty() {
-            self.series.push(Series { name: name.into(), colour, style, points });
+        let has_place = |place: f64| place.abs() < 1e300;
+        let points: Vec<_> = placed.filter(|&(x, _)| has_place(x)).collect();
+        self.gaps.extend(points.iter().filter(|&&(_, y)| !has_place(y)).map(|&(x, _)| x));
+        let pieces = points.split(|&(_, y)| !has_place(y)).filter(|piece| !piece.is_empty());
+        let pieces: Vec<_> = pieces.map(<[_]>::to_vec).collect();
+        if !pieces.is_empty() {
+            self.series.push(Series { name: name.into(), colour, style, pieces });
         }
     }
 
@@ -109,8 +118,9 @@ impl Chart {
     }
 
     fn draw(&self, svg: &mut String) -> Result<(), DrawingAreaErrorKind<std::io::Error>> {
-        let points = || self.series.iter().flat_map(|series| &series.points);
-        let x = Axis::around(self.x, points().map(|point| point.0));
+        let points = || self.series.iter().flat_map(|series| &series.pieces).flatten();
+        let x =
+            Axis::around(self.x, points().map(|point| point.0).chain(self.gaps.iter().copied()));
         let y = Axis::around(self.y, points().map(|point| point.1));
         let area = SVGBackend::with_string(svg, SIZE).into_drawing_area();
         let mut plot = ChartBuilder::on(&area)
@@ -121,12 +131,16 @@ impl Chart {
             .build_cartesian_2d(x, y)?;
         plot.configure_mesh()
             .light_line_style(TRANSPARENT)
-            .bold_line_style(BLACK.mix(0.08))
+            .bold_line_style(MUTED.mix(0.2))
             .axis_style(MUTED)
             .label_style(("sans-serif", 15))
             .draw()?;
-        for Series { colour, style, points, .. } in &self.series {
-            let (stroke, path) = (colour.stroke_width(2), thinned(points));
+        let pieces = self.series.iter().flat_map(|series| {
+            let count = series.pieces.iter().map(Vec::len).sum::<usize>();
+            series.pieces.iter().map(move |points| (series, count, points))
+        });
+        for (Series { colour, style, .. }, count, points) in pieces {
+            let (stroke, path) = (colour.stroke_width(2), thinned(points, count));
             let marks = |size, look: ShapeStyle| {
                 points.iter().map(move |&point| Circle::new(point, size, look))
             };
@@ -136,7 +150,7 @@ impl Chart {
                 Style::Dots => plot.draw_series(marks(4, colour.filled()))?,
                 Style::Rings => plot.draw_series(marks(4, stroke))?,
             };
-            if points.len() == 1 || *style == Style::Line && points.len() <= MARKED_POINTS {
+            if points.len() == 1 || *style == Style::Line && count <= MARKED_POINTS {
                 plot.draw_series(marks(if points.len() == 1 { 3 } else { 2 }, colour.filled()))?;
             }
         }
@@ -144,9 +158,10 @@ impl Chart {
     }
 }
 
-/// About two points for each pixel of width, which keep the peaks and troughs.
-fn thinned(points: &[(f64, f64)]) -> Vec<(f64, f64)> {
-    let groups = points.chunks(points.len().div_ceil(SIZE.0 as usize));
+/// About two points for each pixel of width, which keep the peaks and troughs. `points` are a
+/// piece of a line of `count`.
+fn thinned(points: &[(f64, f64)], count: usize) -> Vec<(f64, f64)> {
+    let groups = points.chunks(count.div_ceil(SIZE.0 as usize));
     let extremes = groups.flat_map(|group| {
         let by_height = |a: &usize, b: &usize| group[*a].1.total_cmp(&group[*b].1);
         let mut ends = [(0..group.len()).min_by(by_height), (0..group.len()).max_by(by_height)];
@@ -263,8 +278,15 @@ mod tests {
     fn a_long_line_is_thinned_without_losing_its_spike() {
         let mut points: Vec<_> = (0..100_000).map(|x| (f64::from(x), 1.0)).collect();
         points[54_321].1 = 9.0;
-        let kept = thinned(&points);
+        let kept = thinned(&points, points.len());
         assert!(kept.len() <= 2 * SIZE.0 as usize && kept.contains(&points[54_321]));
+    }
+
+    #[test]
+    fn a_line_is_broken_where_it_has_no_value() {
+        let mut chart = Chart::new("", Scale::Linear(Unit::Seconds), Scale::Log(Unit::Seconds));
+        chart.line("", (0..).map(f64::from).zip([1.0, 1.0, f64::NAN, f64::NAN, 9.0, 9.0]));
+        assert_eq!(chart.to_svg().matches(r##"stroke="#0072B2""##).count(), 2);
     }
 
     #[test]

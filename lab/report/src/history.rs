@@ -1,5 +1,8 @@
 //! The reports of `history`.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
 use tensorferry_history::{Comparison, Point, Policy, Run, Series, Trend, Verdict};
 use tensorferry_workload::Better;
 
@@ -23,13 +26,87 @@ const RUN_COLUMNS: [&str; 10] = [
     "build",
 ];
 
-/// One run against its baselines. `summary` says how it went.
-pub fn check(run: &Run, comparisons: &[(&str, Comparison)], summary: String) -> Report {
+/// One metric of two runs.
+#[derive(Serialize)]
+pub struct SideBySide {
+    a: Option<f64>,
+    b: Option<f64>,
+    /// As a fraction of `a`.
+    change: Option<f64>,
+    verdict: &'static str,
+    #[serde(skip)]
+    change_text: Option<String>,
+}
+
+impl SideBySide {
+    /// `compared` is B against A.
+    pub fn new(
+        a: Option<f64>,
+        b: Option<f64>,
+        compared: Option<&Comparison>,
+        is_valid: bool,
+    ) -> Self {
+        let verdict = match compared.map(|of| of.verdict) {
+            None => "only_in_a",
+            Some(_) if a.is_none() => "only_in_b",
+            Some(_) if !is_valid => "invalid",
+            Some(Verdict::Regressed) => "worse",
+            Some(Verdict::Improved) => "better",
+            Some(_) => "same",
+        };
+        let change = compared.and_then(|of| of.change);
+        Self { a, b, change, verdict, change_text: compared.map(Comparison::change_text) }
+    }
+}
+
+/// One run against its baselines, with the metrics that it lacks.
+pub fn check(
+    run: &Run,
+    comparisons: &[(&str, Comparison)],
+    missing: &BTreeSet<&str>,
+    remarks: &[String],
+    problems: &[String],
+) -> Report {
     let mut data = Table::new(comparison_columns());
     comparisons.iter().for_each(|(name, of)| data.push(comparison_cells(name, of)));
-    let regressed = comparisons.iter().any(|(_, of)| of.verdict == Verdict::Regressed);
-    let summary = if regressed { Part::Alert(summary) } else { Part::Note(summary) };
-    Report { title: run.benchmark.clone(), parts: vec![Part::Table(data.clone()), summary], data }
+    for name in missing {
+        let cells = [Cell::text(name)].into_iter().chain([const { Cell::Empty }; 4]);
+        data.push(cells.chain([Cell::Alert("missing".into())]));
+    }
+    let mut parts = vec![Part::Table(data.clone())];
+    if comparisons.iter().any(|(_, of)| of.tolerance() > of.threshold) {
+        parts.push(Part::Note("Thresholds are widened to the spread of the runs.".into()));
+    }
+    parts.extend(remarks.iter().cloned().map(Part::Note));
+    parts.extend(problems.iter().cloned().map(Part::Alert));
+    Report { title: run.benchmark.clone(), parts, data }
+}
+
+/// Two runs, each with the name that it was given by.
+pub fn compare(runs: [(&str, &Run); 2], metrics: &BTreeMap<&str, SideBySide>) -> Report {
+    use Unit::{Number, Percent, Text};
+    let mut parts = Vec::new();
+    for (side, (name, run)) in ["A", "B"].into_iter().zip(runs) {
+        let when = Unit::Time.show(run.created.timestamp() as f64);
+        let invalid = run.invalid.iter().map(|why| format!("; invalid: {why}")).collect::<String>();
+        parts.push(Part::Note(format!("{side} is {name}: {}, {when} UTC{invalid}", run.benchmark)));
+    }
+    let names = ["metric", "A", "B", "change", "B is"];
+    let mut data = Table::new(names.into_iter().zip([Text, Number, Number, Percent, Text]));
+    for (name, of) in metrics {
+        let measure = |value| Cell::Measure(value, Unit::of_metric(name));
+        let [a, b] = [of.a, of.b].map(|value| value.map_or(Cell::Empty, measure));
+        let verdict =
+            Cell::text(of.verdict.replace("only_in_a", "missing").replace("only_in_b", "new"));
+        data.push([Cell::text(name), a, b, Cell::optional(&of.change_text), verdict]);
+    }
+    parts.push(Part::Table(data.clone()));
+    let mut differences = Table::new(["setting that differs", "A", "B"].map(|name| (name, Text)));
+    for (name, [a, b]) in runs[0].1.config_differences(runs[1].1) {
+        differences.push([Cell::Text(name), Cell::text(a), Cell::text(b)]);
+    }
+    parts.extend((!differences.rows.is_empty()).then_some(Part::Table(differences)));
+    Report { title: "Two runs".into(), parts, data }
 }
 
 /// A row for each run.
@@ -43,12 +120,16 @@ pub fn list(runs: &[Run]) -> Report {
 /// Each metric's trend with its baseline and regressions.
 pub fn trends(all: &[Series], policy: &Policy) -> Report {
     let days = policy.window.as_secs_f64() / 86_400.0;
-    let mut parts = vec![Part::Note(format!(
-        "Each run is compared with the {} value of the valid post-merge runs in the {} days \
+    let statistic = match policy.statistic {
+        Some(statistic) => format!("{statistic} value"),
+        None => "best value, or for a metric with a spread the median,".into(),
+    };
+    let mut parts = present_regressions(all);
+    parts.push(Part::Note(format!(
+        "Each run is compared with the {statistic} of the valid post-merge runs in the {} days \
          before it. Times are in UTC.",
-        policy.statistic,
         Unit::Number.show(days)
-    ))];
+    )));
     let texts = RUN_COLUMNS.into_iter().chain(["config"]).map(|name| (name, Unit::Text));
     let mut data = Table::new(texts.chain(comparison_columns()));
     for series in all {
@@ -65,11 +146,42 @@ pub fn trends(all: &[Series], policy: &Policy) -> Report {
     Report { title: "Benchmark history".into(), parts, data }
 }
 
+/// Those of each series' newest post-merge run, and of a pull request that is newer.
+fn present_regressions(all: &[Series]) -> Vec<Part> {
+    let mut table = regression_table();
+    for Series { newest, merged, trends } in all {
+        let is_present =
+            |run: &Run| run.id == newest.id || merged.is_some_and(|it| it.id == run.id);
+        for Trend { metric, points } in trends {
+            let present = points.iter().filter(|at| is_regression(at) && is_present(at.run));
+            present.for_each(|point| table.push(regression_cells(metric, point)));
+        }
+    }
+    match table.rows.len() {
+        0 => vec![Part::Note(
+            "No present regression: the latest runs are within their thresholds.".into(),
+        )],
+        count => vec![Part::Alert(format!("Present regressions: {count}")), Part::Table(table)],
+    }
+}
+
+fn regression_table() -> Table {
+    let names = ["benchmark", "created", "kind", "commit", "build"];
+    Table::new(names.map(|name| (name, Unit::Text)).into_iter().chain(comparison_columns()))
+}
+
+fn regression_cells(metric: &str, Point { run, comparison }: &Point) -> Vec<Cell> {
+    let [_, created, benchmark, kind, commit, ..] = run_cells(run);
+    let link = |url| Cell::Link("build".into(), url);
+    let build = run.provenance.build_url.clone().map_or(Cell::Empty, link);
+    let cells = [benchmark, created, kind, commit, build].into_iter();
+    cells.chain(comparison_cells(metric, comparison)).collect()
+}
+
 fn section(series: &Series) -> Vec<Part> {
     let newest = series.newest;
     let mut latest = Table::new(comparison_columns());
-    let run_columns = ["created", "kind", "commit", "build"].map(|name| (name, Unit::Text));
-    let mut regressions = Table::new(run_columns.into_iter().chain(comparison_columns()));
+    let mut regressions = regression_table();
     let mut regressed = Vec::new();
     for Trend { metric, points } in &series.trends {
         for point in points {
@@ -82,13 +194,7 @@ fn section(series: &Series) -> Vec<Part> {
         }
     }
     regressed.sort_by_key(|(_, point)| std::cmp::Reverse(point.run.created));
-    for (metric, Point { run, comparison }) in regressed {
-        let [_, created, _, kind, commit, ..] = run_cells(run);
-        let link = |url| Cell::Link("build".into(), url);
-        let build = run.provenance.build_url.clone().map_or(Cell::Empty, link);
-        let cells = [created, kind, commit, build].into_iter();
-        regressions.push(cells.chain(comparison_cells(metric, comparison)));
-    }
+    regressed.iter().for_each(|(metric, point)| regressions.push(regression_cells(metric, point)));
     let when = Unit::Time.show(newest.created.timestamp() as f64);
     let mut parts = vec![
         Part::Heading(newest.benchmark.clone()),
@@ -110,7 +216,7 @@ fn section(series: &Series) -> Vec<Part> {
 }
 
 fn is_regression(point: &Point) -> bool {
-    point.comparison.verdict == Verdict::Regressed && point.run.invalid.is_none()
+    point.comparison.verdict == Verdict::Regressed
 }
 
 fn chart(Trend { metric, points }: &Trend) -> Chart {
@@ -147,7 +253,7 @@ fn comparison_cells(name: &str, of: &Comparison) -> [Cell; 6] {
         of.baseline.map_or(Cell::Empty, measure),
         measure(of.value),
         Cell::Text(of.change_text()),
-        Cell::Number(of.threshold),
+        Cell::Number(of.threshold.max((of.spread.unwrap_or(0.0) * 1000.0).round() / 1000.0)),
         verdict(of.verdict.to_string()),
     ]
 }

@@ -3,21 +3,25 @@
 
 mod bench;
 mod chart;
+mod heat_map;
 pub mod history;
 mod load;
+mod matrix;
 mod page;
+mod size_table;
 mod stress;
 mod table;
 
 use std::collections::BTreeSet;
 
 use chart::Chart;
+use heat_map::HeatMap;
 pub use load::live_line;
 use serde::de::DeserializeOwned;
 pub use table::Table;
 use table::{Cell, Unit};
 use tensorferry_protocol::readable::printable;
-use tensorferry_workload::BenchmarkResult;
+use tensorferry_workload::{BenchmarkResult, bench::MeasuredCluster};
 
 #[derive(Default)]
 pub struct Report {
@@ -28,6 +32,8 @@ pub struct Report {
 }
 
 enum Part {
+    /// Shown only on the page. A terminal has had it before the run.
+    Subtitle(String),
     Heading(String),
     Note(String),
     /// Something that went wrong.
@@ -36,16 +42,29 @@ enum Part {
     /// Shown only on the page, folded under this title.
     Details(String, Table),
     Chart(Chart),
+    HeatMap(HeatMap),
 }
 
 impl Report {
     /// The report on a result of `bench`, `stress` or `load`. `detailed` prints each worker too.
     pub fn of(result: &BenchmarkResult, detailed: bool) -> serde_json::Result<Self> {
+        let has = |name| result.members.contains_key(name);
+        let members = || result.members.clone().into();
         let mut report = match result.benchmark.as_str() {
             "stress" => stress::report(&member::<Vec<_>>(result, "roles")?, detailed),
-            "load" => load::report(&serde_json::from_value(result.members.clone().into())?),
+            "load" => load::report(&serde_json::from_value(members())?),
+            _ if has("matrix") => matrix::report(&serde_json::from_value(members())?),
+            _ if has("table") => size_table::report(&member::<Vec<_>>(result, "table")?),
             _ => bench::report(&member::<Vec<_>>(result, "cases")?),
         };
+        let cluster: Option<MeasuredCluster> = member(result, "cluster")?;
+        report.parts.extend(cluster.map(|cluster| Part::Subtitle(cluster.to_string())));
+        for skipped in member::<Option<Vec<_>>>(result, "skipped")?.into_iter().flatten() {
+            let bench::Skipped { case, reason } = skipped;
+            report.parts.push(Part::Note(format!("skipped {case}: {reason}")));
+        }
+        let remarks: Option<Vec<String>> = member(result, "remarks")?;
+        report.parts.extend(remarks.into_iter().flatten().map(Part::Note));
         report.title = format!("tensorferry {}, {}", result.benchmark, result.created);
         let transports: BTreeSet<_> = result.links.iter().map(|link| &*link.transport).collect();
         let remarks = [
@@ -73,7 +92,7 @@ impl Report {
         let parts = self.parts.iter().filter_map(|part| match part {
             Part::Note(text) | Part::Alert(text) => Some(printable(text)),
             Part::Table(table) => Some(table.to_text()),
-            Part::Heading(_) | Part::Details(..) | Part::Chart(_) => None,
+            _ => None,
         });
         parts.collect::<Vec<_>>().join("\n\n")
     }
@@ -84,7 +103,7 @@ impl Report {
             Part::Note(text) => Some(table::markdown_text(text)),
             Part::Alert(text) => Some(format!("**{}**", table::markdown_text(text))),
             Part::Table(table) => Some(table.to_markdown()),
-            Part::Heading(_) | Part::Details(..) | Part::Chart(_) => None,
+            _ => None,
         });
         parts.collect::<Vec<_>>().join("\n\n")
     }

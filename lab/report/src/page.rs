@@ -3,12 +3,17 @@
 use std::fmt::{self, Display, Formatter, Write};
 
 use plotters::style::RGBColor;
+use tensorferry_workload::bench::fast_rate;
 
 use crate::{
     Part, Report,
     chart::{Chart, Style},
+    heat_map::HeatMap,
     table::{Cell, Table, Unit},
 };
+
+/// A heat map of more nodes than this has its figures only in tooltips.
+const LABELLED_NODES: usize = 10;
 
 pub(crate) struct Page<'a>(pub &'a Report);
 
@@ -34,17 +39,22 @@ impl Display for Page<'_> {
 <meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
 <title>{title}</title>
 <style>{style}</style>
 <main>
 <h1>{title}</h1>"#
         )?;
         // A terminal is read from its last line, and a page from its first.
-        let (alerts, rest): (Vec<_>, Vec<_>) =
-            self.0.parts.iter().partition(|part| matches!(part, Part::Alert(_)));
-        for part in alerts.into_iter().chain(rest) {
+        let mut parts = Vec::from_iter(&self.0.parts);
+        parts.sort_by_key(|part| {
+            (!matches!(part, Part::Subtitle(_)), !matches!(part, Part::Alert(_)))
+        });
+        for part in parts {
             match part {
                 Part::Heading(text) => writeln!(page, "<h2>{}</h2>", Escaped(text))?,
+                Part::Subtitle(text) => writeln!(page, "<p class=subtitle>{}</p>", Escaped(text))?,
+                Part::HeatMap(map) => write_heat_map(page, map)?,
                 Part::Note(text) => writeln!(page, "<p>{}</p>", Escaped(text))?,
                 Part::Alert(text) => writeln!(page, "<p class=alert>{}</p>", Escaped(text))?,
                 Part::Table(table) => write_table(page, table)?,
@@ -99,4 +109,41 @@ fn write_chart(page: &mut Formatter<'_>, chart: &Chart) -> fmt::Result {
         write!(page, "<li><i class={mark} style=\"color:rgb({red},{green},{blue})\"></i>{name}")?;
     }
     writeln!(page, "</ul></figure>")
+}
+
+fn write_heat_map(page: &mut Formatter<'_>, map: &HeatMap) -> fmt::Result {
+    let ([senders, receivers], fast) =
+        (map.nodes(), fast_rate(map.rates.values().flatten().copied()).unwrap_or(0.0));
+    let is_labelled = senders.len().max(receivers.len()) <= LABELLED_NODES;
+    let class = match (is_labelled, receivers.len()) {
+        (false, _) => "heat wide dense",
+        (true, 6..) => "heat wide",
+        (true, _) => "heat",
+    };
+    write!(page, "<figure class=\"{class}\"><figcaption>{}</figcaption>", Escaped(&map.title))?;
+    write!(page, "<div><table><tr><th>from ↓ to →")?;
+    receivers.iter().try_for_each(|to| write!(page, "<th scope=col>{}", Escaped(to)))?;
+    for &from in &senders {
+        write!(page, "\n<tr><th scope=row>{}", Escaped(from))?;
+        for &to in &receivers {
+            let Some(&rate) = map.rates.get(&(from.clone(), to.clone())) else {
+                write!(page, "<td>")?;
+                continue;
+            };
+            let shown = rate.map_or("failed".into(), |rate| Unit::BytesPerSecond.show(rate));
+            write!(page, "<td title=\"{} to {}: {shown}\"", Escaped(from), Escaped(to))?;
+            match rate {
+                Some(rate) => {
+                    let share = (rate / fast.max(1.0)).min(1.0) * 100.0;
+                    write!(page, " class=rate style=\"--share:{share:.0}%\">")?;
+                }
+                None => write!(page, " class=failed>")?,
+            }
+            if is_labelled {
+                write!(page, "{shown}")?;
+            }
+        }
+    }
+    let fast = Unit::BytesPerSecond.show(fast);
+    writeln!(page, "</table></div><p>0 <i class=scale></i>{fast}</p></figure>")
 }

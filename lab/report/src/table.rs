@@ -75,6 +75,10 @@ impl Cell {
         Self::Number(count as f64)
     }
 
+    pub fn number(number: Option<f64>) -> Self {
+        number.map_or(Self::Empty, Self::Number)
+    }
+
     pub fn optional(text: &Option<String>) -> Self {
         text.clone().map_or(Self::Empty, Self::Text)
     }
@@ -96,8 +100,9 @@ pub(crate) fn latency_columns() -> [(&'static str, Unit); 7] {
 
 pub(crate) fn latency_cells(latency: Option<&Summary>) -> [Cell; 7] {
     let Some(of) = latency else { return [const { Cell::Empty }; 7] };
-    let (p50, p90, p99, p999) = (of.p50_seconds, of.p90_seconds, of.p99_seconds, of.p999_seconds);
-    [of.mean_seconds, of.min_seconds, p50, p90, p99, p999, of.max_seconds].map(Cell::Number)
+    let [mean, min, p50, max] =
+        [of.mean_seconds, of.min_seconds, of.p50_seconds, of.max_seconds].map(Some);
+    [mean, min, p50, of.p90_seconds, of.p99_seconds, of.p999_seconds, max].map(Cell::number)
 }
 
 impl Table {

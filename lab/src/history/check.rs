@@ -2,15 +2,21 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use serde_json::json;
 use tensorferry_command::{Context, Outcome};
-use tensorferry_history::{Policy, Utc, Verdict, store::Filter};
+use tensorferry_history::{
+    Comparison, Policy, Run, Utc, Verdict,
+    store::{Filter, Store},
+};
 use tensorferry_protocol::readable::printable;
 use tensorferry_report::history;
 
-use super::{Database, Judging, read_results};
+use super::{Database, Judging, Printing, read_one_result};
 use crate::outputs::note;
+
+/// How many of a benchmark's newest runs are searched for one that nearly matches.
+const SEARCHED_RUNS: usize = 200;
 
 #[derive(clap::Args, Debug)]
 pub struct Arguments {
@@ -18,27 +24,24 @@ pub struct Arguments {
     file: PathBuf,
     #[command(flatten)]
     judging: Judging,
-    /// Markdown suits a comment on a pull request
-    #[arg(long, value_enum, ignore_case = true, default_value = "text")]
-    format: Format,
-}
-
-#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq)]
-enum Format {
-    Text,
-    Json,
-    #[value(alias = "md")]
-    Markdown,
+    /// Also exit 1 if no run matches, as after a change of machine or settings
+    #[arg(long)]
+    require_baseline: bool,
+    #[command(flatten)]
+    printing: Printing,
 }
 
 pub fn run(arguments: Arguments, database: &Database, context: &Context) -> Result<Outcome> {
-    let Arguments { file, judging, format } = arguments;
-    let runs = read_results(&file)?;
-    let [run] = &runs[..] else {
-        bail!("{} holds {} results; check one at a time", file.display(), runs.len());
-    };
+    let Arguments { file, judging, require_baseline, printing } = arguments;
+    let run = &read_one_result(&file)?;
     let (policy, now) = (Policy::from(judging), Utc::now());
     let mut store = database.open()?;
+    ensure!(
+        store.exists(),
+        "there is no history in {store}; check --db, or start a new one there with \
+         `tensorferry history record {} --post-merge`",
+        file.display()
+    );
     let (series, since) = (Some(run.series.clone()), Some(policy.window_start(now)));
     let stored = store.find(&Filter { series, since, ..Filter::default() })?;
     let basis = policy.basis(run, &stored, now);
@@ -49,39 +52,60 @@ pub fn run(arguments: Arguments, database: &Database, context: &Context) -> Resu
     for name in named.filter(|name| !run.metrics.contains_key(*name)) {
         note(&format!("warning: --threshold names {name:?}, which this result does not have"));
     }
-    for name in &missing {
-        note(&format!("warning: this result lacks {name:?}, which the last post-merge run has"));
-    }
-    if let Some(reason) = &run.invalid {
-        note(&format!("warning: this result is invalid, since {reason}"));
-    }
 
     let count = |verdict| comparisons.iter().filter(|(_, of)| of.verdict == verdict).count();
     let regressions = count(Verdict::Regressed);
     let compared = comparisons.len() - count(Verdict::NoBaseline);
-    let against = format!("the {} of {} post-merge runs", policy.statistic, basis.len());
-    let summary = match (store.exists(), compared, regressions) {
-        (false, ..) => format!("no baseline: nothing has been recorded in {store} yet"),
-        (_, 0, _) => "no baseline: no matching valid post-merge run in the window".to_owned(),
-        (_, _, 0) => format!("no regression in {compared} metrics, against {against}"),
-        _ => format!("{regressions} of {compared} metrics regressed, against {against}"),
-    };
-    let summary = format!("{}: {summary}", run.benchmark);
-    let context = Context { json: context.json || format == Format::Json, program: Vec::new() };
-    if context.json {
-        note(&printable(&summary));
+    let statistics = run.metrics.values().map(|metric| policy.statistic_for(metric));
+    let statistic = statistics.max().expect("a result has a metric");
+    let against = format!("the {statistic} of {} post-merge runs", basis.len());
+    let (mut problems, mut remarks) = (Vec::new(), Vec::new());
+    match (&run.invalid, compared, regressions) {
+        (Some(reason), ..) => problems.push(format!("this result is invalid, since {reason}")),
+        (_, 0, _) if require_baseline => problems.push(no_baseline(run, &mut *store)?),
+        (_, 0, _) => remarks.push(no_baseline(run, &mut *store)?),
+        (_, _, 0) => {
+            remarks.push(format!("no regression in {compared} metrics, against {against}"))
+        }
+        _ => problems
+            .push(format!("{regressions} of {compared} metrics regressed, against {against}")),
     }
-    let report = history::check(run, &comparisons, summary);
+    let lacks = |name| format!("this result lacks {name:?}, which the last post-merge run has");
+    problems.extend(missing.iter().map(lacks));
+    for line in problems.iter_mut().chain(&mut remarks) {
+        *line = format!("{}: {line}", run.benchmark);
+        if printing.is_json(context) {
+            note(&printable(line));
+        }
+    }
+    let report = history::check(run, &comparisons, &missing, &remarks, &problems);
     let document = json!({
         "id": run.id,
         "benchmark": run.benchmark,
-        "baseline": policy.statistic,
+        "baseline": statistic,
         "baseline_runs": basis.len(),
+        "passed": problems.is_empty(),
+        "problems": problems,
         "regressed": regressions > 0,
-        "metrics": BTreeMap::from_iter(comparisons),
+        "invalid": run.invalid,
+        "metrics": BTreeMap::<_, Comparison>::from_iter(comparisons),
         "missing_metrics": missing,
     });
-    let text = || if format == Format::Markdown { report.to_markdown() } else { report.to_text() };
-    context.print(&document, text)?;
-    Ok(if regressions > 0 { Outcome::Failure } else { Outcome::Success })
+    printing.print(&document, &report, context)?;
+    Ok(if problems.is_empty() { Outcome::Success } else { Outcome::Failure })
+}
+
+/// Says what sets the nearest post-merge run apart, so that a gate does not go blind unnoticed.
+fn no_baseline(run: &Run, store: &mut dyn Store) -> Result<String> {
+    let (benchmark, newest) = (Some(run.benchmark.clone()), Some(SEARCHED_RUNS));
+    let others = store.find(&Filter { benchmark, newest, ..Filter::default() })?;
+    let others = others.iter().rev().filter(|other| other.counts() && other.series != run.series);
+    let nearest = others.map(|other| run.config_differences(other)).min_by_key(Vec::len);
+    let differences = nearest
+        .into_iter()
+        .flatten()
+        .map(|(name, [ours, theirs])| format!("{name} is {theirs} there and {ours} here"));
+    let differences = Vec::from_iter(differences).join("; ");
+    let hint = if differences.is_empty() { "" } else { ". In the nearest run, " };
+    Ok(format!("no baseline: no matching valid post-merge run in the window{hint}{differences}"))
 }

@@ -1,6 +1,6 @@
 //! `history invalidate`.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context as _, Result, ensure};
 use clap::{ArgGroup, builder::NonEmptyStringValueParser};
 use serde_json::json;
 use tensorferry_command::Context;
@@ -9,7 +9,7 @@ use tensorferry_history::{
     store::{Amendment, Filter},
 };
 
-use super::Database;
+use super::{Database, find_run};
 
 #[derive(clap::Args, Debug)]
 #[command(group(ArgGroup::new("which").required(true).multiple(true)))]
@@ -40,12 +40,7 @@ pub fn run(arguments: Arguments, database: &Database, context: &Context) -> Resu
     let filter = Filter { benchmark, commit_prefix: commit, before, ..Filter::default() };
     let mut runs = if ids.is_empty() { store.find(&filter)? } else { Vec::new() };
     for id in ids {
-        let found = store.find(&Filter { id_prefix: Some(id.clone()), ..filter.clone() })?;
-        match found.len() {
-            0 => bail!("{store} has no run {id:?}; nothing was changed"),
-            1 => runs.extend(found),
-            many => bail!("{many} ids start with {id:?}; give more of it. Nothing was changed"),
-        }
+        runs.push(find_run(&mut *store, &id, &filter).context("nothing was changed")?);
     }
     ensure!(!runs.is_empty(), "{store} has no such run; nothing was changed");
     // A run that is invalid already keeps its reason.

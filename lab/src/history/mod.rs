@@ -1,6 +1,7 @@
 //! `tensorferry history`: results over time, and regressions.
 
 mod check;
+mod compare;
 mod invalidate;
 mod record;
 mod show;
@@ -13,13 +14,15 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, bail};
+use serde_json::Value;
 use tensorferry_command::{Context, Outcome};
 use tensorferry_deployment::{parse_duration, read_text};
 use tensorferry_history::{
     Policy, Run, Statistic, Threshold, read_runs,
-    store::{self, Access, Store},
+    store::{self, Access, Filter, Store},
 };
 use tensorferry_protocol::limits;
+use tensorferry_report::Report;
 use tensorferry_workload::limits::RESULT_FILE_BYTES;
 
 #[derive(clap::Args, Debug)]
@@ -34,8 +37,12 @@ pub struct History {
 enum Command {
     /// Store results, with the host, commit and build that they came from
     Record(record::Arguments),
-    /// Compare a result with its baselines, and exit 1 on a regression. Stores nothing
+    /// Compare a result with its baselines. Stores nothing
+    ///
+    /// Exits 1 if a metric has regressed or is missing, or if the result is invalid.
     Check(check::Arguments),
+    /// Show two results side by side
+    Compare(compare::Arguments),
     /// Show the stored runs, oldest first
     List(show::List),
     /// Keep runs out of every baseline
@@ -63,12 +70,39 @@ struct Judging {
     /// How old a run may be and still count towards a baseline; a bare number is days
     #[arg(long, value_name = "DURATION", default_value = "14d", value_parser = parse_days)]
     window: Duration,
-    /// Which value in the window is the baseline; the median suits noisy machines
-    #[arg(long, value_name = "best|median", default_value = "best")]
-    baseline: Statistic,
+    /// Which value in the window is the baseline [default: best, or median for a metric with a spread]
+    #[arg(long, value_name = "best|median")]
+    baseline: Option<Statistic>,
     /// How much worse than its baseline a metric may be: 5% for all, or NAME=5% [default: 10%]
     #[arg(long, value_name = "[NAME=]PERCENT")]
     threshold: Vec<Threshold>,
+}
+
+#[derive(clap::Args, Debug)]
+struct Printing {
+    /// Markdown suits a comment on a pull request
+    #[arg(long, value_enum, ignore_case = true, default_value = "text")]
+    format: Format,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq)]
+enum Format {
+    Text,
+    Json,
+    #[value(alias = "md")]
+    Markdown,
+}
+
+impl Printing {
+    fn is_json(&self, context: &Context) -> bool {
+        context.json || self.format == Format::Json
+    }
+
+    fn print(&self, document: &Value, report: &Report, context: &Context) -> Result<()> {
+        let is_markdown = self.format == Format::Markdown;
+        let text = || if is_markdown { report.to_markdown() } else { report.to_text() };
+        Context { json: self.is_json(context), program: Vec::new() }.print(document, text)
+    }
 }
 
 impl History {
@@ -82,6 +116,7 @@ impl History {
 fn dispatch(History { command, database }: History, context: &Context) -> Result<Outcome> {
     match command {
         Command::Check(arguments) => return check::run(arguments, &database, context),
+        Command::Compare(arguments) => compare::run(arguments, &database, context)?,
         Command::Record(arguments) => record::run(arguments, &database, context)?,
         Command::List(arguments) => show::list(arguments, &database, context)?,
         Command::Invalidate(arguments) => invalidate::run(arguments, &database, context)?,
@@ -127,4 +162,21 @@ fn read_results(path: &Path) -> Result<Vec<Run>> {
     let file = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
     let read = || anyhow::Ok(read_runs(&read_text(file, RESULT_FILE_BYTES)?)?);
     read().with_context(|| file.display().to_string())
+}
+
+fn read_one_result(path: &Path) -> Result<Run> {
+    match <[Run; 1]>::try_from(read_results(path)?) {
+        Ok([run]) => Ok(run),
+        Err(runs) => bail!("{} holds {} results; give one at a time", path.display(), runs.len()),
+    }
+}
+
+/// The one run among those of `filter` whose id starts with `id`.
+fn find_run(store: &mut dyn Store, id: &str, filter: &Filter) -> Result<Run> {
+    let mut found = store.find(&Filter { id_prefix: Some(id.into()), ..filter.clone() })?;
+    match found.len() {
+        0 => bail!("{store} has no run {id:?}"),
+        1 => Ok(found.remove(0)),
+        many => bail!("{many} ids start with {id:?}; give more of it"),
+    }
 }

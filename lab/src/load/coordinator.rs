@@ -72,8 +72,8 @@ impl Test {
                 return Err(ErrorKind::Interrupted.error("interrupted before the workers came"));
             }
         };
-        let mut ledger =
-            Ledger::new(self.plan.schedule.clone(), workers.len(), self.plan.listed_failures);
+        let nodes = Vec::from_iter(self.sites.iter().map(Site::name));
+        let mut ledger = Ledger::new(self.plan.schedule.clone(), &nodes, self.plan.listed_failures);
         (self.on_event)(Event::Began);
         let (report, mut reports) = mpsc::unbounded_channel();
         for (worker, number) in workers.into_iter().zip(0..) {
@@ -90,7 +90,7 @@ impl Test {
                 Ok(progress) => ledger.add(worker, progress),
                 Err(reason) => {
                     let node = self.sites[worker as usize].name();
-                    ledger.lose(worker, node, reason.to_string());
+                    ledger.lose(worker, reason.to_string());
                     (self.on_event)(Event::Lost { worker, node, reason: &reason });
                 }
             }

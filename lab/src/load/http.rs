@@ -6,10 +6,14 @@ use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use futures::future::LocalBoxFuture;
 use tensorferry_http::{
-    Connection, Endpoint, Method, Reply, Request, SendError, StatusCode, basic_authorization,
+    Connection, Endpoint, Method, Reply, Request, SendError, Streaming, basic_authorization,
     header::{self, HeaderMap, HeaderName, HeaderValue},
 };
-use tensorferry_workload::load::{Fault, HttpPlan, Operation, RequestId, Served, Target, User};
+use tensorferry_workload::load::{
+    Fault, HttpPlan, Operation, RequestId, Served, Stream, Target, User,
+};
+
+use super::tokens::TokenStream;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 /// How much of a failed request's reply is quoted.
@@ -111,28 +115,66 @@ impl User for HttpUser {
             *request.headers_mut() = headers.clone();
             let id = HeaderValue::try_from(id.to_string()).expect("an id is digits and dashes");
             request.headers_mut().insert(REQUEST_ID, id);
-            // Past the quote, so that a secret that straddles its end is still recognised.
-            let kept = QUOTED_BYTES + secrets.iter().map(String::len).max().unwrap_or(0);
-            let keep = |status: StatusCode| if status.is_success() { 0 } else { kept };
-            match self.connection.send(request, keep).await {
-                Ok(Reply { status, body_bytes, .. }) if status.is_success() => {
-                    Ok(Served { at: Instant::now(), bytes: body.len() as u64 + body_bytes })
-                }
-                Ok(Reply { status, body, .. }) if body.is_empty() => {
-                    Err(Fault::new(status.as_str(), status))
-                }
-                Ok(Reply { status, body, .. }) => {
-                    Err(Fault::new(status.as_str(), hide(secrets, &body, QUOTED_BYTES)))
-                }
-                Err(error @ SendError::Connect(_)) => Err(Fault::new("unavailable", error)),
-                Err(error @ SendError::Interrupted(_)) => Err(Fault::new("interrupted", error)),
+            let mut reply = self.connection.start(request).await.map_err(fault)?;
+            if !reply.status().is_success() {
+                return Err(refusal(reply, secrets).await);
             }
+            let (bytes, stream) = read_answer(&mut reply, secrets).await?;
+            Ok(Served { at: Instant::now(), bytes: body.len() as u64 + bytes, stream })
         })
+    }
+
+    fn take_resent(&mut self) -> u64 {
+        self.connection.take_resent()
     }
 
     fn rest(&mut self) {
         self.connection = Connection::new(self.template.endpoint.clone());
     }
+}
+
+/// Reads a reply of status 2xx to its end, and returns its length and its tokens.
+async fn read_answer(
+    reply: &mut Streaming<'_>,
+    secrets: &[String],
+) -> Result<(u64, Option<Stream>), Fault> {
+    let (mut bytes, mut tokens) = (0, None);
+    loop {
+        let piece = match reply.next().await {
+            Ok(Some(piece)) => piece,
+            Ok(None) => break,
+            // The server's own word for it says more than the broken connection.
+            Err(_) if tokens.as_ref().is_some_and(TokenStream::has_failed) => break,
+            Err(error) => return Err(fault(error)),
+        };
+        if bytes == 0 {
+            let content_type = reply.headers().get(header::CONTENT_TYPE).map(HeaderValue::to_str);
+            tokens = TokenStream::of(content_type.and_then(Result::ok).unwrap_or_default(), &piece);
+        }
+        bytes += piece.len() as u64;
+        tokens.iter_mut().for_each(|tokens| tokens.feed(&piece, Instant::now()));
+    }
+    let stream = tokens.map_or(Ok(None), |tokens| tokens.finish(Instant::now()));
+    let failed = |data: Vec<u8>| Fault::new("stream_error", hide(secrets, &data, QUOTED_BYTES));
+    Ok((bytes, stream.map_err(failed)?))
+}
+
+/// Reads a reply of any other status to its end, and quotes its start.
+async fn refusal(reply: Streaming<'_>, secrets: &[String]) -> Fault {
+    // Past the quote, so that a secret that straddles its end is still recognised.
+    let kept = QUOTED_BYTES + secrets.iter().map(String::len).max().unwrap_or(0);
+    match reply.finish(kept).await {
+        Ok(Reply { status, body, .. }) if body.is_empty() => Fault::new(status.as_str(), status),
+        Ok(Reply { status, body, .. }) => {
+            Fault::new(status.as_str(), hide(secrets, &body, QUOTED_BYTES))
+        }
+        Err(error) => fault(error),
+    }
+}
+
+fn fault(error: SendError) -> Fault {
+    let is_unsent = matches!(error, SendError::Connect(_));
+    Fault::new(if is_unsent { "unavailable" } else { "interrupted" }, error)
 }
 
 fn header_value(text: &str, what: &str) -> Result<HeaderValue> {

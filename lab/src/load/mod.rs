@@ -4,9 +4,11 @@ mod coordinator;
 mod http;
 mod live;
 mod messages;
+mod metrics;
 mod stages;
 mod store;
 mod target;
+mod tokens;
 mod verdict;
 mod worker;
 
@@ -14,11 +16,11 @@ use std::{path::PathBuf, pin::pin, time::Duration};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tensorferry_access as access;
 use tensorferry_actors::client::ClientOptions;
 use tensorferry_command::{Context, Outcome, interruption, raise_file_limit};
 use tensorferry_deployment::{Deployment, parse_duration};
 use tensorferry_protocol::random_id;
+use tensorferry_transport::Token;
 use tensorferry_workload::{
     limits::LOAD_WORKERS,
     load::{Plan, Schedule, Stage, TargetPlan},
@@ -31,7 +33,11 @@ use self::{
     target::{HttpArguments, StoreArguments},
     worker::check_memory,
 };
-use crate::{outputs::Outputs, own_cluster::OwnCluster};
+use crate::{
+    outputs::Outputs,
+    own_cluster::OwnCluster,
+    setup::{self, ClusterAccess},
+};
 
 #[derive(clap::Args)]
 pub struct Load {
@@ -83,13 +89,21 @@ struct Workers {
     wait_time: Duration,
 }
 
+struct Placement {
+    /// One for each worker.
+    sites: Vec<Site>,
+    /// The one that is under load, or whose nodes send it.
+    cluster: Option<ClusterAccess>,
+    own_cluster: Option<OwnCluster>,
+}
+
 impl Load {
     pub async fn run(self, context: &Context) -> Result<Outcome> {
         let (plan, mut config) = self.plan()?;
         plan.check()?;
         self.outputs.check()?;
         raise_file_limit();
-        let (sites, own_cluster) = self.sites(&plan, context).await?;
+        let Placement { sites, cluster, own_cluster } = self.sites(&plan, context).await?;
         config["workers"] = sites.len().into();
         config["placed"] = self.workers.deployment.is_some().into();
         let nodes: Vec<_> = sites.iter().map(|site| site.name().to_owned()).collect();
@@ -105,6 +119,7 @@ impl Load {
                 test.await?
             }
         };
+        setup::add_to_config(&mut config, cluster.as_ref()).await;
         drop(own_cluster);
         let result = verdict::judge(outcome, config, &self.limits, *interrupt.borrow());
         self.outputs.publish(&result.member("worker_nodes", nodes), false, context)
@@ -125,27 +140,27 @@ impl Load {
         Ok((Plan { run: random_id(), schedule, target, timeout, listed_failures }, config))
     }
 
-    /// Where each worker runs, and the cluster that was started for them if one had to be.
-    async fn sites(
-        &self,
-        plan: &Plan,
-        context: &Context,
-    ) -> Result<(Vec<Site>, Option<OwnCluster>)> {
+    async fn sites(&self, plan: &Plan, context: &Context) -> Result<Placement> {
         if let Some(path) = &self.workers.deployment {
-            return Ok((self.workers.on_nodes(&Deployment::load(path)?)?, None));
+            let deployment = Deployment::load(path)?;
+            let cluster = ClusterAccess::of(&deployment)?;
+            let sites = self.workers.on_nodes(&deployment, &cluster.token)?;
+            return Ok(Placement { sites, cluster: Some(cluster), own_cluster: None });
         }
         check_memory(plan, 1)?;
-        let (options, own) = match (&plan.target, self.store.address()?) {
-            (TargetPlan::Http(_), _) => (ClientOptions::new(), None),
-            (_, Some(address)) => (ClientOptions::new().address(address), None),
+        let (cluster, own_cluster) = match (&plan.target, self.store.address()?) {
+            (TargetPlan::Http(_), _) => (None, None),
+            (_, Some(address)) => (Some(ClusterAccess::at(&address)?), None),
             (TargetPlan::Store(_), None) => {
                 let rows = store::ROWS_PER_USER as u64 + 1;
                 let bytes = plan.value_bytes(1).saturating_mul(rows);
                 let own = OwnCluster::holding(context, bytes).await?;
-                (own.options(), Some(own))
+                (Some(own.access.clone()), Some(own))
             }
         };
-        Ok((self.workers.over(&[Site::local(worker::workers(options, true))])?, own))
+        let options = cluster.as_ref().map_or_else(ClientOptions::new, ClusterAccess::options);
+        let sites = self.workers.over(&[Site::local(worker::workers(options, true))])?;
+        Ok(Placement { sites, cluster, own_cluster })
     }
 
     fn schedule(&self) -> Result<Schedule> {
@@ -159,14 +174,12 @@ impl Load {
 }
 
 impl Workers {
-    fn on_nodes(&self, deployment: &Deployment) -> Result<Vec<Site>> {
+    fn on_nodes(&self, deployment: &Deployment, token: &Token) -> Result<Vec<Site>> {
         let named = self.node.iter().map(|name| deployment.node(name));
         let mut nodes = named.collect::<Result<Vec<_>, _>>()?;
         if nodes.is_empty() {
             nodes.extend(&deployment.nodes);
         }
-        let (home, named) = (deployment.controller_node(), access::named_token(Some(deployment))?);
-        let token = access::client_token(&home.address, named.as_deref())?;
         let sites = nodes.iter().map(|node| Site::node(&node.name, &node.address, token.clone()));
         self.over(&sites.collect::<Vec<_>>())
     }

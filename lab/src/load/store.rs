@@ -47,6 +47,8 @@ struct StoreUser {
     /// Those whose contents are known. A row leaves while it is overwritten, as that may fail.
     rows: VecDeque<Row>,
     next: Operation,
+    /// Of the value that the request under way is about, once that is known.
+    size_bytes: Option<u64>,
     /// The next put's payload and its seed.
     value: Option<(Result<Bytes, Fault>, u64)>,
 }
@@ -87,6 +89,7 @@ impl Target for StoreTarget {
             random: fastrand::Rng::new(),
             rows: VecDeque::new(),
             next: Operation::Put,
+            size_bytes: None,
             value: None,
         })
     }
@@ -112,10 +115,12 @@ impl Target for StoreTarget {
 impl User for StoreUser {
     fn prepare(&mut self) -> Operation {
         self.next = if self.rows.is_empty() { Operation::Put } else { self.draw() };
+        self.size_bytes = None;
         if self.next == Operation::Put {
             let Shared { plan, pool, .. } = &*self.shared;
             let (bytes, seed) =
                 (plan.sizes[self.random.usize(..plan.sizes.len())], self.random.u64(..));
+            self.size_bytes = Some(bytes);
             let value = pool.take(bytes as usize).map(|mut buffer| {
                 pattern::fill(&mut buffer, seed);
                 Bytes::from_owner(buffer)
@@ -131,6 +136,10 @@ impl User for StoreUser {
             Operation::Take => Box::pin(self.take()),
             _ => Box::pin(self.put(id)),
         }
+    }
+
+    fn size_bytes(&self) -> Option<u64> {
+        self.size_bytes
     }
 }
 
@@ -158,12 +167,13 @@ impl StoreUser {
             Batch::with_keys([&key]).field(FIELD, Column::dense(DType::U8, &[1, bytes], value)?);
         let id = self.shared.client.put(&self.partition, batch).await?.ids()[0];
         self.rows.push_back(Row { key, id, bytes, seed });
-        Ok(Served { at: Instant::now(), bytes })
+        Ok(Served { at: Instant::now(), bytes, stream: None })
     }
 
     async fn get(&mut self) -> Result<Served, Fault> {
         let index = self.random.usize(..self.rows.len());
         let row = self.rows.remove(index).expect("the index is in range");
+        self.size_bytes = Some(row.bytes);
         let query = Query::keys([&row.key]).fields([FIELD]);
         let served = served(&self.shared.client.get(&self.partition, query).await?, Some(&row))?;
         self.rows.insert(index, row);
@@ -180,6 +190,7 @@ impl StoreUser {
         };
         let known = self.rows.iter().position(|row| row.id == rows.ids()[0]);
         let row = known.and_then(|index| self.rows.remove(index));
+        self.size_bytes = row.as_ref().map(|row| row.bytes);
         client.clear(&self.partition, Query::ids([rows.ids()[0]])).await?;
         served(&rows, row.as_ref())
     }
@@ -193,5 +204,5 @@ fn served(rows: &Rows, expected: Option<&Row>) -> Result<Served, Fault> {
         check_value(value.len() as u64, value, *bytes, *seed)
             .map_err(|cause| Fault::new(MISMATCH, format!("row {key}: {cause}")))?;
     }
-    Ok(Served { at, bytes: value.len() as u64 })
+    Ok(Served { at, bytes: value.len() as u64, stream: None })
 }

@@ -7,10 +7,10 @@ use tensorferry_deployment::parse_duration;
 use tensorferry_protocol::readable;
 use tensorferry_workload::{
     BenchmarkResult,
-    Better::{Higher, Lower},
-    load::{Figures, LostWorker, Outcome},
+    load::{Figures, LostWorker, Outcome, StageFigures},
 };
 
+use super::metrics;
 use crate::values::MISMATCH;
 
 #[derive(clap::Args, Debug)]
@@ -28,6 +28,15 @@ pub struct Limits {
     /// The fewest requests a second that the whole test may have
     #[arg(long, value_name = "PER_SECOND")]
     min_rate: Option<u64>,
+    /// The highest 99th percentile of the time to first token that any stage may have
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "url")]
+    max_ttft: Option<Duration>,
+    /// The highest 99th percentile of the time between tokens that any stage may have
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "url")]
+    max_itl: Option<Duration>,
+    /// The fewest tokens a second that the whole test may have
+    #[arg(long, value_name = "PER_SECOND", requires = "url")]
+    min_token_rate: Option<u64>,
 }
 
 pub fn judge(
@@ -38,38 +47,16 @@ pub fn judge(
 ) -> BenchmarkResult {
     let mut problems = problems(&outcome, interrupted);
     problems.extend(limits.breaches(&outcome));
-    let total = &outcome.total;
     let checks_payload = config["target"] == "store";
-    let mut result = BenchmarkResult::new("load", config)
-        .metric("requests", total.requests as f64, Higher)
-        .metric("failures", total.failures as f64, Lower)
-        .links(outcome.links.clone());
-    result = with_figures(result, "", total);
+    let mut result =
+        metrics::add(BenchmarkResult::new("load", config).links(outcome.links.clone()), &outcome);
     if checks_payload {
-        result = result
-            .metric("bytes_per_second", total.bytes as f64 / total.seconds, Higher)
-            .verified(!outcome.failures_by_status.contains_key(MISMATCH));
-    }
-    for stage in outcome.stages.iter().filter(|_| outcome.stages.len() > 1) {
-        result = with_figures(result, &format!("stage_{}_", stage.stage), &stage.figures);
+        result = result.verified(!outcome.failures_by_status.contains_key(MISMATCH));
     }
     if let Value::Object(members) = json!(outcome) {
         result.members.extend(members);
     }
     result.problems(problems, interrupted)
-}
-
-fn with_figures(result: BenchmarkResult, prefix: &str, of: &Figures) -> BenchmarkResult {
-    let result =
-        result.metric(format!("{prefix}requests_per_second"), of.requests_per_second, Higher);
-    percentiles(of).fold(result, |result, (name, seconds)| {
-        result.metric(format!("{prefix}{name}_seconds"), seconds, Lower)
-    })
-}
-
-fn percentiles(figures: &Figures) -> impl Iterator<Item = (&str, f64)> {
-    let all = figures.latency.iter();
-    all.flat_map(|of| [("p50", of.p50_seconds), ("p90", of.p90_seconds), ("p99", of.p99_seconds)])
 }
 
 fn problems(outcome: &Outcome, interrupted: bool) -> Vec<String> {
@@ -96,23 +83,60 @@ impl Limits {
     /// Latency is judged by stage, since a long light stage would hide a short heavy one.
     fn breaches(&self, outcome: &Outcome) -> Vec<String> {
         let mut breaches = Vec::new();
-        for stage in &outcome.stages {
-            let limits = [self.max_p50, self.max_p90, self.max_p99];
-            for ((name, seconds), limit) in percentiles(&stage.figures).zip(limits) {
-                if let Some(limit) = limit.map(|limit| limit.as_secs_f64()).filter(|&l| seconds > l)
+        for StageFigures { stage, figures, .. } in &outcome.stages {
+            let (latency, stream) = (figures.latency.as_ref(), figures.stream.as_ref());
+            let itl = stream.and_then(|of| of.itl.as_ref());
+            for (flag, what, limit, found) in [
+                ("p50", "p50", self.max_p50, latency.map(|of| of.p50_seconds)),
+                ("p90", "p90", self.max_p90, latency.and_then(|of| of.p90_seconds)),
+                ("p99", "p99", self.max_p99, latency.and_then(|of| of.p99_seconds)),
+                (
+                    "ttft",
+                    "p99 of the time to first token",
+                    self.max_ttft,
+                    stream.and_then(|of| of.ttft.p99_seconds),
+                ),
+                (
+                    "itl",
+                    "p99 of the time between tokens",
+                    self.max_itl,
+                    itl.and_then(|of| of.p99_seconds),
+                ),
+            ] {
+                if let (Some(limit), Some(found)) = (limit.map(|it| it.as_secs_f64()), found)
+                    && found > limit
                 {
-                    let (found, limit, stage) =
-                        (readable::seconds(seconds), readable::seconds(limit), stage.stage);
+                    let [found, limit] = [found, limit].map(readable::seconds);
                     breaches.push(format!(
-                        "stage {stage}: {name} is {found}, above --max-{name} {limit}"
+                        "stage {stage}: {what} is {found}, above --max-{flag} {limit}"
                     ));
                 }
             }
         }
+        breaches.extend(self.token_breach(outcome));
         let rate = outcome.total.requests_per_second;
         if let Some(least) = self.min_rate.filter(|&least| rate < least as f64) {
             breaches.push(format!("{rate:.1} requests a second is below --min-rate {least}"));
         }
         breaches
+    }
+
+    /// A limit that found nothing to judge has not been kept.
+    fn token_breach(&self, outcome: &Outcome) -> Option<String> {
+        let Some(stream) = &outcome.total.stream else {
+            let is_asked =
+                self.max_ttft.or(self.max_itl).is_some() || self.min_token_rate.is_some();
+            return is_asked.then(|| {
+                "no reply streamed a token, so the limits on tokens cannot be checked; does the \
+                 body have \"stream\": true?"
+                    .into()
+            });
+        };
+        if self.max_itl.is_some() && stream.itl.is_none() {
+            return Some("no reply streamed two tokens, so --max-itl cannot be checked".into());
+        }
+        let rate = stream.tokens_per_second;
+        let least = self.min_token_rate.filter(|&least| rate < least as f64)?;
+        Some(format!("{rate:.1} tokens a second is below --min-token-rate {least}"))
     }
 }

@@ -18,13 +18,19 @@ use tensorferry_protocol::{Transport, limits, random_id, readable};
 use tensorferry_workload::{
     BenchmarkResult,
     Better::{Higher, Lower},
+    Slices,
     limits::LOAD_WORKERS,
     progress,
-    stress::RoleFigures,
+    stress::{RoleFigures, Tally},
 };
 
 use self::worker::{Job, LEAD_BATCHES, Side, Worked};
-use crate::{outputs::Outputs, own_cluster::OwnCluster, values::parse_transport};
+use crate::{
+    outputs::Outputs,
+    own_cluster::OwnCluster,
+    setup::{self, ClusterAccess},
+    values::parse_transport,
+};
 
 #[derive(clap::Args)]
 pub struct Stress {
@@ -83,8 +89,8 @@ impl Stress {
     pub async fn run(mut self, context: &Context) -> Result<Outcome> {
         self.protocol = tensorferry_access::named_transport(self.protocol)?;
         self.check()?;
-        let (options, _own) = self.cluster(context).await?;
-        let job = Arc::new(self.job(options));
+        let (cluster, _own) = self.cluster(context).await?;
+        let job = Arc::new(self.job(cluster.options()));
         let interrupted = interruption()?;
         let mut running = tokio::task::spawn_blocking({
             let (job, sides) = (job.clone(), self.sides());
@@ -107,7 +113,8 @@ impl Stress {
         {
             bail!("no worker started: {error}");
         }
-        let result = self.result(&worked, job.stop.load(Relaxed));
+        let mut result = self.result(&worked, job.stop.load(Relaxed));
+        setup::add_to_config(&mut result.config, Some(&cluster)).await;
         self.outputs.publish(&result, self.detailed_stats, context)
     }
 
@@ -143,16 +150,16 @@ impl Stress {
         self.outputs.check()
     }
 
-    async fn cluster(&self, context: &Context) -> Result<(ClientOptions, Option<OwnCluster>)> {
+    async fn cluster(&self, context: &Context) -> Result<(ClusterAccess, Option<OwnCluster>)> {
         if let Some(address) = &self.address {
-            return Ok((ClientOptions::new().address(address), None));
+            return Ok((ClusterAccess::at(address)?, None));
         }
         ensure!(self.role == Role::Both, "the two roles meet in a running store: pass --address");
         ensure!(!self.keep, "--keep needs a store that outlives the test: pass --address");
         // One batch more is being put, and one more being read.
         let own =
             OwnCluster::holding(context, self.buffer_bytes() * (LEAD_BATCHES as u64 + 2)).await?;
-        Ok((own.options(), Some(own)))
+        Ok((own.access.clone(), Some(own)))
     }
 
     fn job(&self, mut options: ClientOptions) -> Job {
@@ -198,17 +205,24 @@ impl Stress {
             let role = RoleFigures::new(side.name(), &tallies);
             let (all, call) = (&role.combined, side.call());
             let latency = all.latency.as_ref();
-            let [p50, p99] = latency.map_or([f64::NAN; 2], |of| [of.p50_seconds, of.p99_seconds]);
-            for (name, value, better) in [
-                ("keys", all.keys.succeeded as f64, Higher),
-                ("failed_keys", all.keys.failed as f64, Lower),
-                ("keys_per_second", all.by_wall_time.keys_per_second, Higher),
-                ("bytes_per_second", all.by_wall_time.bytes_per_second, Higher),
-                ("operation_bytes_per_second", all.by_operation_time.bytes_per_second, Higher),
-                ("p50_seconds", p50, Lower),
-                ("p99_seconds", p99, Lower),
+            let Tally { latencies, intervals, .. } = Tally::sum(&tallies);
+            let rate = |value, of: &Slices| (value, Higher, of.rate_spread(value));
+            let time = |value: Option<f64>, percentile| {
+                (value.unwrap_or(f64::NAN), Lower, latencies.percentile_spread(percentile))
+            };
+            for (name, (value, better, spread)) in [
+                ("keys", (all.keys.succeeded as f64, Higher, Some(0.0))),
+                ("failed_keys", (all.keys.failed as f64, Lower, Some(0.0))),
+                ("keys_per_second", rate(all.by_wall_time.keys_per_second, &intervals)),
+                ("bytes_per_second", rate(all.by_wall_time.bytes_per_second, &intervals)),
+                (
+                    "operation_bytes_per_second",
+                    rate(all.by_operation_time.bytes_per_second, &latencies),
+                ),
+                ("p50_seconds", time(latency.map(|of| of.p50_seconds), 50.0)),
+                ("p99_seconds", time(latency.and_then(|of| of.p99_seconds), 99.0)),
             ] {
-                result = result.metric(format!("{call}_{name}"), value, better);
+                result = result.metric_with_spread(format!("{call}_{name}"), value, better, spread);
             }
             if all.keys.failed > 0 {
                 let (name, failed, keys) = (side.name(), all.keys.failed, self.max_requests);

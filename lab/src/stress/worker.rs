@@ -184,7 +184,7 @@ impl Job {
             let failed =
                 outcome.unwrap_or_else(|error| vec![failed(count, error.kind().name(), error)]);
             tally.batch(count, self.value_bytes, took, failed);
-            tally.wall_time = started.elapsed();
+            tally.batch_ended(started.elapsed());
             self.bar.inc(count);
             if failing_since.is_some_and(|since| since.elapsed() >= self.timeout)
                 && !left.is_empty()

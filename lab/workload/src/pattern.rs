@@ -28,7 +28,14 @@ pub fn fill(bytes: &mut [u8], seed: u64) {
 
 /// Compares every byte with what [`fill`] writes for `seed`.
 pub fn check(bytes: &[u8], seed: u64) -> Result<(), Mismatch> {
-    let mut words = Words::new(seed);
+    check_from(bytes, seed, 0)
+}
+
+/// The same for the part of a pattern that begins at `start`, which is a multiple of 8.
+pub fn check_from(bytes: &[u8], seed: u64, start: usize) -> Result<(), Mismatch> {
+    assert!(start.is_multiple_of(WORD), "a pattern is made of whole words");
+    let skipped = STEP.wrapping_mul((start / WORD) as u64);
+    let mut words = Words(Words::new(seed).0.wrapping_add(skipped));
     for (index, block) in bytes.chunks(BLOCK).enumerate() {
         let at_block = words;
         let (whole, rest) = block.as_chunks::<WORD>();
@@ -98,6 +105,8 @@ mod tests {
         assert!(check(&bytes, 1).is_err());
         assert!(check(&bytes[WORD..], 0).is_err());
         assert!(check(&bytes[WORD..], 1).is_err());
+        assert_eq!(check_from(&bytes[BLOCK + WORD..], 0, BLOCK + WORD), Ok(()));
+        assert!(check_from(&bytes[BLOCK..], 0, BLOCK + WORD).is_err());
         bytes[BLOCK..3 * BLOCK].rotate_left(BLOCK);
         assert_eq!(check(&bytes, 0).unwrap_err().offset / WORD, BLOCK / WORD);
     }

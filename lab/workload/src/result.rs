@@ -1,6 +1,9 @@
 //! The one format in which every benchmark reports.
 
-use std::{collections::BTreeMap, time::SystemTime};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::SystemTime,
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -32,6 +35,9 @@ pub struct BenchmarkResult {
 pub struct Metric {
     pub value: f64,
     pub better: Better,
+    /// How far the value varied within its run, in its own unit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spread: Option<f64>,
 }
 
 /// The direction in which a metric improves.
@@ -54,6 +60,12 @@ impl Link {
     pub fn new(from: impl ToString, to: impl ToString, transport: impl ToString) -> Self {
         Self { from: from.to_string(), to: to.to_string(), transport: transport.to_string() }
     }
+
+    /// What these links use, as `shm+zmq`.
+    pub fn transports<'a>(links: impl IntoIterator<Item = &'a Self>) -> String {
+        let names = BTreeSet::from_iter(links.into_iter().map(|link| link.transport.as_str()));
+        Vec::from_iter(names).join("+")
+    }
 }
 
 impl BenchmarkResult {
@@ -72,9 +84,21 @@ impl BenchmarkResult {
     }
 
     /// Adds a metric, unless it has no finite value (a rate over no time), which JSON cannot hold.
-    pub fn metric(mut self, name: impl Into<String>, value: f64, better: Better) -> Self {
+    pub fn metric(self, name: impl Into<String>, value: f64, better: Better) -> Self {
+        self.metric_with_spread(name, value, better, None)
+    }
+
+    /// The same, for a metric that is known to have varied by `spread` within the run.
+    pub fn metric_with_spread(
+        mut self,
+        name: impl Into<String>,
+        value: f64,
+        better: Better,
+        spread: Option<f64>,
+    ) -> Self {
         if value.is_finite() {
-            self.metrics.insert(name.into(), Metric { value, better });
+            let spread = spread.filter(|spread| spread.is_finite());
+            self.metrics.insert(name.into(), Metric { value, better, spread });
         }
         self
     }

@@ -31,12 +31,25 @@ pub struct Summary {
     pub min_seconds: f64,
     pub max_seconds: f64,
     pub p50_seconds: f64,
-    pub p90_seconds: f64,
-    pub p99_seconds: f64,
-    pub p999_seconds: f64,
+    /// These three are None only in a summary that was cut to what is [supported](Self::supported).
+    pub p90_seconds: Option<f64>,
+    pub p99_seconds: Option<f64>,
+    pub p999_seconds: Option<f64>,
     /// Pairs of a percentile and its latency in seconds, as far as the count can support.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub distribution: Vec<(f64, f64)>,
+}
+
+impl Summary {
+    /// Without the percentiles that no sample lies beyond: p90 takes 10 samples, and p99 takes 100.
+    pub fn supported(mut self) -> Self {
+        let finest = (100.0 - 100.0 / self.count as f64).max(50.0);
+        self.p90_seconds.take_if(|_| self.count < 10);
+        self.p99_seconds.take_if(|_| self.count < 100);
+        self.p999_seconds.take_if(|_| self.count < 1000);
+        self.distribution.retain(|&(percentile, _)| percentile <= finest);
+        self
+    }
 }
 
 impl Default for Recorder {
@@ -100,9 +113,9 @@ impl Recorder {
             min_seconds: self.min.as_secs_f64(),
             max_seconds: self.max.as_secs_f64(),
             p50_seconds: at(50.0)?,
-            p90_seconds: at(90.0)?,
-            p99_seconds: at(99.0)?,
-            p999_seconds: at(99.9)?,
+            p90_seconds: at(90.0),
+            p99_seconds: at(99.0),
+            p999_seconds: at(99.9),
             distribution: supported.filter_map(|p| Some((p, at(p)?))).collect(),
         })
     }
@@ -159,9 +172,9 @@ mod tests {
         let summary = recorded(1..=10_000).summary().unwrap();
         assert_eq!((summary.count, summary.min_seconds, summary.max_seconds), (10_000, 1e-3, 10.0));
         assert!((summary.mean_seconds - 5.0005).abs() < 1e-9);
-        let found =
-            [summary.p50_seconds, summary.p90_seconds, summary.p99_seconds, summary.p999_seconds];
-        for (found, exact) in found.into_iter().zip([5.0, 9.0, 9.9, 9.99]) {
+        let tail = [summary.p90_seconds, summary.p99_seconds, summary.p999_seconds];
+        let found = [summary.p50_seconds].into_iter().chain(tail.map(Option::unwrap));
+        for (found, exact) in found.zip([5.0, 9.0, 9.9, 9.99]) {
             assert!((found / exact - 1.0).abs() < 0.01 && found <= 10.0, "{found} for {exact}");
         }
     }
@@ -174,6 +187,15 @@ mod tests {
             sum.merge(&serde_json::from_str(&sent).unwrap());
         }
         assert_eq!(sum.summary(), recorded(1..=1000).summary());
+    }
+
+    #[test]
+    fn a_percentile_is_supported_once_a_sample_lies_beyond_it() {
+        for (count, shown) in [(9, 0), (10, 1), (99, 1), (100, 2), (999, 2), (1000, 3)] {
+            let of = recorded(1..=count).summary().unwrap().supported();
+            let tail = [of.p90_seconds, of.p99_seconds, of.p999_seconds];
+            assert_eq!(tail.iter().flatten().count(), shown, "{count} samples");
+        }
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Recorder, Summary, statistics::per_second};
+use crate::{Slices, Summary, statistics::per_second};
 
 /// The counts of one worker, or of several merged.
 #[derive(Clone, Debug, Default)]
@@ -13,10 +13,13 @@ pub struct Tally {
     batches: Counts,
     bytes: u64,
     errors: BTreeMap<String, ErrorCount>,
-    latencies: Recorder,
+    /// Of the calls that succeeded.
+    pub latencies: Slices,
+    /// From the end of one batch to the end of the next.
+    pub intervals: Slices,
     operation_time: Duration,
     /// From the barrier to the end of the last batch.
-    pub wall_time: Duration,
+    wall_time: Duration,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +92,18 @@ impl Tally {
         failed.into_iter().for_each(|failed| self.fail(failed));
     }
 
+    /// Notes that a batch has ended, so long after the barrier.
+    pub fn batch_ended(&mut self, wall_time: Duration) {
+        self.intervals.record(wall_time.saturating_sub(self.wall_time));
+        self.wall_time = wall_time;
+    }
+
+    pub fn sum(tallies: &[Self]) -> Self {
+        let mut sum = Self::default();
+        tallies.iter().for_each(|tally| sum.merge(tally));
+        sum
+    }
+
     /// Counts keys that failed without a call, such as those of a worker that did not start.
     pub fn fail(&mut self, FailedKeys { keys, error, message }: FailedKeys) {
         self.count_error(error, ErrorCount { keys, first_message: message });
@@ -109,6 +124,7 @@ impl Tally {
         self.batches.failed += other.batches.failed;
         self.bytes += other.bytes;
         self.latencies.merge(&other.latencies);
+        self.intervals.merge(&other.intervals);
         self.operation_time += other.operation_time;
         self.wall_time = self.wall_time.max(other.wall_time);
     }
@@ -125,7 +141,7 @@ impl Tally {
             batches: self.batches,
             bytes: self.bytes,
             errors: self.errors.clone(),
-            latency: self.latencies.summary(),
+            latency: self.latencies.whole().summary(),
             by_operation_time: rates(self.operation_time),
             by_wall_time: rates(self.wall_time),
         }
@@ -134,8 +150,7 @@ impl Tally {
 
 impl RoleFigures {
     pub fn new(role: &str, workers: &[Tally]) -> Self {
-        let mut combined = Tally::default();
-        workers.iter().for_each(|worker| combined.merge(worker));
+        let combined = Tally::sum(workers);
         let workers = workers.iter().map(Tally::figures).collect();
         Self { role: role.to_owned(), combined: combined.figures(), workers }
     }
@@ -152,9 +167,9 @@ mod tests {
         let mut workers = [Tally::default(), Tally::default()];
         workers[0].batch(4, 100, seconds(1), vec![]);
         workers[0].batch(4, 100, seconds(3), vec![failed(1, "mismatch"), failed(2, "full")]);
-        workers[0].wall_time = seconds(5);
+        workers[0].batch_ended(seconds(5));
         workers[1].batch(3, 100, seconds(4), vec![failed(3, "full")]);
-        workers[1].wall_time = seconds(4);
+        workers[1].batch_ended(seconds(4));
         let all = RoleFigures::new("decode", &workers).combined;
         assert_eq!(all.keys, Counts { succeeded: 5, failed: 6 });
         assert_eq!(all.batches, Counts { succeeded: 1, failed: 2 });

@@ -41,8 +41,15 @@ impl Lab {
         fs::read_to_string(self.0.path().join(file)).unwrap()
     }
 
+    /// Writes `to` as a changed copy of `from`.
+    pub fn edit(&self, from: &str, to: &str, change: impl FnOnce(&mut Value)) {
+        let mut result = serde_json::from_str(&self.read(from)).unwrap();
+        change(&mut result);
+        fs::write(self.0.path().join(to), result.to_string()).unwrap();
+    }
+
     /// Returns the run's id.
-    fn record(&self, days_ago: u64, rate: f64, flags: &str) -> String {
+    pub fn record(&self, days_ago: u64, rate: f64, flags: &str) -> String {
         self.write("old.json", "serving", days_ago, rate, 0.1);
         let recorded = document(&mut self.history(&format!("record old.json {flags}")), 0);
         recorded["runs"][0]["id"].as_str().unwrap().to_owned()
@@ -55,8 +62,8 @@ impl Lab {
     }
 
     #[track_caller]
-    fn says(&self, arguments: &str, code: i32) -> String {
-        String::from_utf8(expect_exit(&mut self.history(arguments), code).stdout).unwrap()
+    pub fn says(&self, arguments: &str, code: i32) -> String {
+        printed(&mut self.history(arguments), code)
     }
 }
 
@@ -64,7 +71,6 @@ impl Lab {
 fn a_regression_is_judged_against_recent_valid_post_merge_runs() {
     let lab = Lab::new();
     lab.write("new.json", "serving", 0, 100.0, 0.1);
-    assert_says(lab.says("check new.json", 0), "no baseline");
     lab.record(20, 900.0, "--post-merge");
     lab.record(1, 800.0, "");
     assert_says(lab.says("check new.json", 0), "no baseline");

@@ -211,7 +211,7 @@ fn load_on_nodes_ends_with_its_coordinator() {
             fs::read_dir(format!("/proc/{}/task", node.child.id())).unwrap().flatten()
         });
         let mut names = threads.flat_map(|thread| fs::read_to_string(thread.path().join("comm")));
-        names.all(|name| name != "ferry-load\n").then_some(())
+        names.all(|name| name != "ferry-lab\n").then_some(())
     });
 }
 

@@ -17,6 +17,19 @@ fn workers_on_two_nodes_run_the_mix_and_leave_nothing_behind() {
     let count = |name: &str| result["operations"][name]["requests"].as_u64().unwrap();
     assert_eq!(count("put") + count("get") + count("take"), 300);
     assert!(count("put") > count("take") && count("take") > 0);
+    assert_eq!(rows(&result["nodes"], &["node", "requests"]), ["a 150", "b 150"]);
+    assert_eq!(each(&result["sizes"], "/requests").iter().sum::<u64>(), 300);
+    for of in items(&result["sizes"]) {
+        let number = |name: &str| of[name].as_f64().unwrap();
+        assert_eq!(number("bytes"), number("size_bytes") * number("requests"));
+        assert!(
+            (number("bytes_per_second") * number("seconds") / number("bytes") - 1.0).abs() < 1e-9
+        );
+    }
+    assert_eq!(
+        rows(&result["sizes"], &["size_bytes", "operation"])[2..4],
+        ["1 take", "204800 put"]
+    );
     assert_eq!(result["links"][0], json!({"from": "reader", "to": "store-0", "transport": "zmq"}));
     assert!(cluster.client(Transport::Auto).partitions().unwrap().is_empty());
     cluster.wait_for_used_bytes(0);

@@ -1,8 +1,13 @@
-//! `stress`, `load`, `history` and their reports.
+//! `bench`, `stress`, `load`, `history` and their reports.
 
+mod bench;
+mod gate;
 mod history;
+mod hosts;
 mod load_http;
 mod load_store;
+mod load_streams;
+mod matrix;
 mod reports;
 mod servers;
 mod stress;
@@ -16,6 +21,12 @@ use crate::harness::{expect_exit, tensorferry};
 /// The command, with arguments that hold no spaces.
 fn run(arguments: &str) -> Command {
     tensorferry(&arguments.split_whitespace().collect::<Vec<_>>())
+}
+
+/// What a command prints as it exits with `code`.
+#[track_caller]
+fn printed(command: &mut Command, code: i32) -> String {
+    String::from_utf8(expect_exit(command, code).stdout).unwrap()
 }
 
 /// The document that a command prints under `--json` as it exits with `code`.
@@ -38,6 +49,13 @@ fn items(list: &Value) -> &[Value] {
 #[track_caller]
 fn each(list: &Value, member: &str) -> Vec<u64> {
     items(list).iter().map(|item| item.pointer(member).and_then(Value::as_u64).unwrap()).collect()
+}
+
+/// These members of each item, with spaces between them.
+fn rows(list: &Value, members: &[&str]) -> Vec<String> {
+    let row =
+        |item: &Value| Vec::from_iter(members.iter().map(|&name| item[name].to_string())).join(" ");
+    items(list).iter().map(|item| row(item).replace('"', "")).collect()
 }
 
 #[track_caller]

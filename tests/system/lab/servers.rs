@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::harness::{Process, command, eventually, reserve_port};
+use crate::harness::{Process, command, eventually, expect_exit, repository, reserve_port};
 
 #[derive(Clone)]
 pub struct Seen {
@@ -80,6 +80,46 @@ fn converse(
     }
 }
 
+/// Writes `ca.pem` and `key.pem`.
+fn make_certificate(folder: &TempDir) {
+    let request = "req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=test -keyout key.pem \
+        -out ca.pem -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+    expect_exit(command("openssl").args(request.split_whitespace()).current_dir(folder), 0);
+}
+
+/// A real uvicorn with `llm_server.py`. It closes a connection that has been idle for a second.
+pub struct Uvicorn {
+    pub url: String,
+    pub folder: TempDir,
+    _process: Process,
+}
+
+impl Uvicorn {
+    /// With `tls`, its certificate is `ca.pem` in its folder.
+    pub fn start(tls: bool) -> Self {
+        let (folder, port) = (TempDir::new().unwrap(), reserve_port());
+        let address = port.local_addr().unwrap();
+        let mut uvicorn = command(repository().join(".venv-uvicorn/bin/uvicorn").to_str().unwrap());
+        let flags =
+            "llm_server:app --lifespan off --timeout-keep-alive 1 --log-level warning --port";
+        uvicorn.args(flags.split(' ')).arg(address.port().to_string()).current_dir(&folder);
+        uvicorn.arg("--app-dir").arg(repository().join("tests/system/lab"));
+        if tls {
+            make_certificate(&folder);
+            uvicorn.args(["--ssl-certfile", "ca.pem", "--ssl-keyfile", "key.pem"]);
+        }
+        let _process = Process::spawn(&mut uvicorn);
+        eventually("uvicorn listens", || TcpStream::connect(address).ok());
+        Self { url: format!("http{}://{address}", if tls { "s" } else { "" }), folder, _process }
+    }
+
+    /// The id of each request that reached the application.
+    pub fn log(&self) -> Vec<String> {
+        let log = fs::read_to_string(self.folder.path().join("requests.log")).unwrap();
+        log.lines().map(String::from).collect()
+    }
+}
+
 /// A real nginx, which logs each request's id and status.
 pub struct Nginx {
     pub address: String,
@@ -94,11 +134,7 @@ impl Nginx {
         let address = port.local_addr().unwrap().to_string();
         let mut listen = format!("listen {address}");
         if tls {
-            let request = "req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=test -keyout key.pem \
-                -out ca.pem -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
-            let mut openssl = command("openssl");
-            openssl.args(request.split_whitespace()).current_dir(&folder);
-            assert!(openssl.output().unwrap().status.success());
+            make_certificate(&folder);
             listen += " ssl; ssl_certificate ca.pem; ssl_certificate_key key.pem";
         }
         let config = format!(

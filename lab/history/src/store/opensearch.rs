@@ -159,7 +159,8 @@ impl OpenSearch {
         let request = request.body(body.into()).map_err(|error| error.to_string())?;
         // The runtime sleeps between calls, and would not notice a kept connection being closed.
         let mut connection = Connection::new(self.endpoint.clone());
-        let sent = connection.send(request, |_| HISTORY_REPLY_BYTES.most);
+        let sent =
+            async { connection.start(request).await?.finish(HISTORY_REPLY_BYTES.most).await };
         let reply = self
             .runtime
             .block_on(async { tokio::time::timeout(REQUEST_TIME, sent).await })

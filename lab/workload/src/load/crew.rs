@@ -22,7 +22,7 @@ use super::{
     Failure, Operation, Plan, Progress, Share,
     progress::{Slot, keep_earliest},
 };
-use crate::Link;
+use crate::{Link, Recorder};
 
 /// How long requests in flight may go on once the test has been stopped.
 const STOP_GRACE: Duration = Duration::from_secs(2);
@@ -46,6 +46,16 @@ pub trait User {
     /// The future is dropped if it takes too long.
     fn request(&mut self, id: RequestId) -> LocalBoxFuture<'_, Result<Served, Fault>>;
 
+    /// The size of the value that the last request was about, if that is known.
+    fn size_bytes(&self) -> Option<u64> {
+        None
+    }
+
+    /// How many requests it has had to send again since it was last asked.
+    fn take_resent(&mut self) -> u64 {
+        0
+    }
+
     /// The schedule has stopped this user, for now.
     fn rest(&mut self) {}
 }
@@ -54,6 +64,15 @@ pub struct Served {
     /// When the reply was complete, which is before it was checked.
     pub at: Instant,
     pub bytes: u64,
+    pub stream: Option<Stream>,
+}
+
+/// The tokens of a streamed reply.
+pub struct Stream {
+    pub first_token: Instant,
+    /// The time from each token to the next.
+    pub gaps: Recorder,
+    pub tokens: u64,
 }
 
 #[derive(Debug)]
@@ -273,7 +292,9 @@ impl Crew {
         };
         self.in_flight.update(|count| count - 1);
         let succeeded = outcome.is_ok();
-        self.count(id, operation, start, outcome);
+        self.progress.borrow_mut().resent += user.take_resent();
+        let size_bytes = user.size_bytes();
+        self.count(id, operation, size_bytes, start, outcome);
         succeeded
     }
 
@@ -281,6 +302,7 @@ impl Crew {
         &self,
         id: RequestId,
         operation: Operation,
+        size_bytes: Option<u64>,
         start: Instant,
         outcome: Result<Served, Fault>,
     ) {
@@ -290,13 +312,19 @@ impl Crew {
             ended_in_stage: self.plan.schedule.stage_at(ended),
             started_in_stage: self.plan.schedule.stage_at(began),
             operation,
+            size_bytes,
         };
         let progress = &mut *self.progress.borrow_mut();
         let counts = progress.counts.entry(slot).or_default();
         match outcome {
-            Ok(Served { at, bytes }) => {
+            Ok(Served { at, bytes, stream }) => {
                 counts.bytes += bytes;
                 counts.latencies.record(at - start);
+                if let Some(Stream { first_token, gaps, tokens }) = stream {
+                    counts.tokens += tokens;
+                    counts.first_tokens.record(first_token - start);
+                    counts.token_gaps.merge(&gaps);
+                }
             }
             Err(Fault { status, message }) => {
                 counts.failures += 1;

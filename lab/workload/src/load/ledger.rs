@@ -2,80 +2,12 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use serde::{Deserialize, Serialize};
-
 use super::{
-    Failure, Operation, Progress, Schedule, Share,
+    Failure, Figures, LostWorker, NodeFigures, Operation, Outcome, Progress, Schedule, Second,
+    Share, SizeFigures, StageFigures, StreamFigures,
     progress::{Counts, keep_earliest},
 };
-use crate::{Link, Summary, statistics::per_second};
-
-/// The members that a load test adds to its result.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Outcome {
-    pub total: Figures,
-    /// Those that began.
-    pub stages: Vec<StageFigures>,
-    pub operations: BTreeMap<Operation, Figures>,
-    pub history: Vec<Second>,
-    pub failures_by_status: BTreeMap<String, u64>,
-    /// The earliest, in order of their start.
-    pub failed_requests: Vec<Failure>,
-    pub lost_workers: Vec<LostWorker>,
-    /// In flight when the test was stopped, and counted nowhere else.
-    pub abandoned_requests: u64,
-    /// Of the result's `links`.
-    #[serde(skip)]
-    pub links: Vec<Link>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Figures {
-    pub seconds: f64,
-    /// Failures included.
-    pub requests: u64,
-    pub failures: u64,
-    pub bytes: u64,
-    pub requests_per_second: f64,
-    /// Of the requests that succeeded.
-    pub latency: Option<Summary>,
-}
-
-/// A request belongs to the stage in which it started. The rate alone counts those that ended
-/// there, so that it shows what an overloaded target served rather than what it was offered.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct StageFigures {
-    pub stage: usize,
-    pub users: u32,
-    #[serde(flatten)]
-    pub figures: Figures,
-}
-
-/// The requests that ended in one second of the test.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Second {
-    pub second: u64,
-    pub stage: usize,
-    pub users: u32,
-    #[serde(flatten)]
-    pub figures: Figures,
-}
-
-impl Second {
-    /// Whether this is the last moment of a longer test, too short for its rate to mean anything.
-    pub fn is_sliver(&self) -> bool {
-        self.second > 0 && self.figures.seconds < 0.5
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct LostWorker {
-    pub worker: u32,
-    pub node: String,
-    /// Its requests are counted up to this time.
-    pub last_report_seconds: f64,
-    pub reason: String,
-}
+use crate::{Link, statistics::per_second};
 
 pub struct Ledger {
     schedule: Schedule,
@@ -85,45 +17,61 @@ pub struct Ledger {
     open_seconds: BTreeMap<u64, Counts>,
     history: Vec<Second>,
     started_in_stage: BTreeMap<usize, Counts>,
-    ended_in_stage: BTreeMap<usize, u64>,
+    ended_in_stage: BTreeMap<usize, Counts>,
+    sizes: BTreeMap<(u64, Operation), Counts>,
+    nodes: BTreeMap<String, Counts>,
     operations: BTreeMap<Operation, Counts>,
     statuses: BTreeMap<String, u64>,
     failures: Vec<Failure>,
     lost: Vec<LostWorker>,
     abandoned: u64,
+    resent: u64,
     links: Vec<Link>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 struct Worker {
+    node: String,
     reported: Duration,
     done: bool,
 }
 
 impl Ledger {
-    pub fn new(schedule: Schedule, workers: usize, listed_failures: usize) -> Self {
+    /// `nodes` names the node of each worker.
+    pub fn new(schedule: Schedule, nodes: &[&str], listed_failures: usize) -> Self {
+        let workers = nodes.iter().map(|&node| Worker { node: node.into(), ..Worker::default() });
         Self {
             schedule,
             listed_failures,
-            workers: vec![Worker::default(); workers],
+            workers: workers.collect(),
             open_seconds: BTreeMap::new(),
             history: Vec::new(),
             started_in_stage: BTreeMap::new(),
             ended_in_stage: BTreeMap::new(),
+            sizes: BTreeMap::new(),
+            nodes: nodes.iter().map(|&node| (node.into(), Counts::default())).collect(),
             operations: BTreeMap::new(),
             statuses: BTreeMap::new(),
             failures: Vec::new(),
             lost: Vec::new(),
             abandoned: 0,
+            resent: 0,
             links: Vec::new(),
         }
     }
 
     pub fn add(&mut self, worker: u32, progress: Progress) {
+        let state = &mut self.workers[worker as usize];
+        (state.reported, state.done) = (progress.elapsed, progress.finished);
+        let node = self.nodes.get_mut(&state.node).expect("each worker's node has an entry");
         for (slot, counts) in &progress.counts {
+            node.merge(counts);
+            if let Some(size) = slot.size_bytes {
+                self.sizes.entry((size, slot.operation)).or_default().merge(counts);
+            }
             self.open_seconds.entry(slot.ended_in_second).or_default().merge(counts);
             self.started_in_stage.entry(slot.started_in_stage).or_default().merge(counts);
-            *self.ended_in_stage.entry(slot.ended_in_stage).or_default() += counts.requests();
+            self.ended_in_stage.entry(slot.ended_in_stage).or_default().merge(counts);
             self.operations.entry(slot.operation).or_default().merge(counts);
         }
         for (status, count) in progress.statuses {
@@ -133,17 +81,16 @@ impl Ledger {
         keep_earliest(&mut self.failures, self.listed_failures);
         self.abandoned += progress.abandoned;
         self.links.extend(progress.links);
-        self.workers[worker as usize] =
-            Worker { reported: progress.elapsed, done: progress.finished };
+        self.resent += progress.resent;
         self.close_seconds();
     }
 
     /// Nothing more will come from this worker.
-    pub fn lose(&mut self, worker: u32, node: &str, reason: String) {
+    pub fn lose(&mut self, worker: u32, reason: String) {
         let state = &mut self.workers[worker as usize];
         state.done = true;
-        let last_report_seconds = state.reported.as_secs_f64();
-        self.lost.push(LostWorker { worker, node: node.to_owned(), last_report_seconds, reason });
+        let (node, last_report_seconds) = (state.node.clone(), state.reported.as_secs_f64());
+        self.lost.push(LostWorker { worker, node, last_report_seconds, reason });
         self.close_seconds();
     }
 
@@ -157,7 +104,19 @@ impl Ledger {
         let mut total = Counts::default();
         self.operations.values().for_each(|counts| total.merge(counts));
         let operations = self.operations.iter();
+        let sizes = self.sizes.iter().map(|(&(size_bytes, operation), counts)| SizeFigures {
+            size_bytes,
+            operation,
+            figures: figures(counts, elapsed),
+        });
+        let nodes = self.nodes.iter().map(|(node, counts)| NodeFigures {
+            node: node.clone(),
+            figures: figures(counts, elapsed),
+        });
         Outcome {
+            sizes: sizes.collect(),
+            nodes: nodes.collect(),
+            resent_requests: self.resent,
             total: figures(&total, elapsed),
             stages: self.stages(),
             operations: operations
@@ -184,9 +143,8 @@ impl Ledger {
             let length = if index == last { Duration::MAX } else { stage.duration };
             let length = length.min(elapsed - start);
             let counts = self.started_in_stage.get(&index).cloned().unwrap_or_default();
-            let ended = self.ended_in_stage.get(&index).copied().unwrap_or(0);
-            let requests_per_second = per_second(ended, length);
-            let figures = Figures { requests_per_second, ..figures(&counts, length) };
+            let ended = self.ended_in_stage.get(&index).cloned().unwrap_or_default();
+            let figures = figures_with_rates_of(&ended, &counts, length);
             StageFigures { stage: index + 1, users: stage.users, figures }
         });
         stages.collect()
@@ -207,7 +165,9 @@ impl Ledger {
             let length = (known - start).min(Duration::from_secs(1));
             let counts = self.open_seconds.remove(&second).unwrap_or_default();
             let mut figures = figures(&counts, length);
-            figures.latency.iter_mut().for_each(|latency| latency.distribution = Vec::new());
+            let streamed =
+                figures.stream.iter_mut().flat_map(|of| of.itl.iter_mut().chain([&mut of.ttft]));
+            streamed.chain(&mut figures.latency).for_each(|of| of.distribution = Vec::new());
             let end = start + length - Duration::from_nanos(1);
             let (stage, users) = (self.schedule.stage_at(end) + 1, self.users_at(end));
             self.history.push(Second { second, stage, users, figures });
@@ -222,13 +182,25 @@ impl Ledger {
 }
 
 fn figures(counts: &Counts, time: Duration) -> Figures {
+    figures_with_rates_of(counts, counts, time)
+}
+
+fn figures_with_rates_of(ended: &Counts, counts: &Counts, time: Duration) -> Figures {
+    let stream = counts.first_tokens.summary().map(|ttft| StreamFigures {
+        tokens: counts.tokens,
+        tokens_per_second: per_second(ended.tokens, time),
+        ttft,
+        itl: counts.token_gaps.summary(),
+    });
     Figures {
         seconds: time.as_secs_f64(),
         requests: counts.requests(),
         failures: counts.failures,
         bytes: counts.bytes,
-        requests_per_second: per_second(counts.requests(), time),
+        requests_per_second: per_second(ended.requests(), time),
+        bytes_per_second: per_second(ended.bytes, time),
         latency: counts.latencies.summary(),
+        stream,
     }
 }
 
@@ -245,7 +217,16 @@ mod tests {
             let mut counts = Counts::default();
             (0..count).for_each(|_| counts.latencies.record(Duration::from_millis(milliseconds)));
             let (ended_in_stage, operation) = (second.min(1) as usize, Operation::Http);
-            (Slot { ended_in_second: second, ended_in_stage, started_in_stage, operation }, counts)
+            (
+                Slot {
+                    ended_in_second: second,
+                    ended_in_stage,
+                    started_in_stage,
+                    operation,
+                    size_bytes: None,
+                },
+                counts,
+            )
         });
         let elapsed = Duration::from_secs_f64(elapsed);
         Progress { elapsed, finished, counts: counts.collect(), ..Progress::default() }
@@ -253,7 +234,7 @@ mod tests {
 
     fn ledger() -> Ledger {
         let stages = vec![stage(1.0, 2, 100.0, None), stage(2.0, 6, 100.0, None)];
-        Ledger::new(stages.try_into().unwrap(), 2, 10)
+        Ledger::new(stages.try_into().unwrap(), &["a", "b"], 10)
     }
 
     #[test]
@@ -271,15 +252,16 @@ mod tests {
         assert_eq!((first.requests, first.requests_per_second), (100, 98.0));
         assert_eq!((second.requests, second.requests_per_second), (23, 10.0));
         let latency = first.latency.as_ref().unwrap();
-        assert!(latency.p90_seconds < 0.00101 && latency.p99_seconds == 0.9);
+        assert!(latency.p90_seconds < Some(0.00101) && latency.p99_seconds == Some(0.9));
         assert_eq!(outcome.total.requests, 123);
+        assert_eq!(Vec::from_iter(outcome.nodes.iter().map(|of| of.figures.requests)), [115, 8]);
     }
 
     #[test]
     fn a_lost_worker_keeps_its_counts_and_takes_its_users_with_it() {
         let mut ledger = ledger();
         ledger.add(1, progress(1.2, false, &[(0, 0, 5, 1)]));
-        ledger.lose(1, "b", "the link broke".into());
+        ledger.lose(1, "the link broke".into());
         ledger.add(0, progress(3.0, true, &[(2, 1, 1, 1)]));
         let outcome = ledger.outcome();
         assert_eq!(

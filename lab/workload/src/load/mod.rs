@@ -3,12 +3,16 @@
 
 mod crew;
 mod ledger;
+mod outcome;
 mod plan;
 mod progress;
 mod schedule;
 
-pub use crew::{Crew, Fault, RequestId, Served, Target, User};
-pub use ledger::{Figures, Ledger, LostWorker, Outcome, Second, StageFigures};
+pub use crew::{Crew, Fault, RequestId, Served, Stream, Target, User};
+pub use ledger::Ledger;
+pub use outcome::{
+    Figures, LostWorker, NodeFigures, Outcome, Second, SizeFigures, StageFigures, StreamFigures,
+};
 pub use plan::{HttpPlan, Operation, Plan, Secret, StorePlan, TargetPlan};
 pub use progress::{Failure, Progress};
 pub use schedule::{Schedule, Share, Stage};

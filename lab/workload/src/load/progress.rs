@@ -16,6 +16,7 @@ pub struct Progress {
     pub(super) statuses: BTreeMap<String, u64>,
     /// Requests that were in flight when the test was stopped, and were not waited for.
     pub(super) abandoned: u64,
+    pub(super) resent: u64,
     pub(super) links: Vec<Link>,
     /// Nothing follows this message.
     pub finished: bool,
@@ -28,6 +29,7 @@ pub(super) struct Slot {
     pub ended_in_stage: usize,
     pub started_in_stage: usize,
     pub operation: Operation,
+    pub size_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -36,6 +38,9 @@ pub(super) struct Counts {
     pub bytes: u64,
     /// Of the requests that succeeded.
     pub latencies: Recorder,
+    pub tokens: u64,
+    pub first_tokens: Recorder,
+    pub token_gaps: Recorder,
 }
 
 impl Counts {
@@ -47,6 +52,9 @@ impl Counts {
         self.failures += other.failures;
         self.bytes += other.bytes;
         self.latencies.merge(&other.latencies);
+        self.tokens += other.tokens;
+        self.first_tokens.merge(&other.first_tokens);
+        self.token_gaps.merge(&other.token_gaps);
     }
 }
 

@@ -1,12 +1,11 @@
-//! What `bench` asks of the nodes that host its writer and reader.
+//! What `bench` asks of the nodes that host its writer and reader, for a batch.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use tensorferry_protocol::{DType, Result, Transport, limits, request, snapshot::LinkSnapshot};
+use tensorferry_protocol::{DType, Result, limits, request, snapshot::LinkSnapshot};
 
-/// The name under which a node answers these.
-pub const BENCH: &str = "@bench";
+use crate::bench::placed::Assignment;
 
 /// A made-up batch, whose every field has the same shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,16 +42,20 @@ impl TrialBatch {
     }
 }
 
+impl fmt::Display for TrialBatch {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { rows, cols, fields, dtype, ragged } = *self;
+        let fields = if fields > 1 { format!("{fields} x ") } else { String::new() };
+        write!(formatter, "{fields}{rows} x {cols} {dtype}{}", if ragged { " ragged" } else { "" })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trial {
-    /// The name of the writer or reader.
-    pub actor: String,
-    pub partition: String,
+    pub assignment: Assignment,
     pub batch: TrialBatch,
     /// Decides the batch's bytes.
     pub seed: u64,
-    /// For every link, whatever the deployment says.
-    pub transport: Option<Transport>,
     /// Whether this is the first pass with this batch, for which memory must be found.
     pub first: bool,
 }
@@ -75,8 +78,3 @@ pub struct TrialOutcome {
     /// How what was read differs from what was put.
     pub mismatch: Option<String>,
 }
-
-/// Asks a node to remove the rows and free the buffers of this connection's trials.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct EndTrials;
-request!(EndTrials, "end_trials" => ());
