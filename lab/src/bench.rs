@@ -146,7 +146,7 @@ impl Bench {
         }
         let needs = match plan {
             Plan::Batch(plan) => plan.memory_needs(),
-            Plan::Table(plan) => plan.memory_needs(),
+            Plan::Table(plan) => plan.memory_needs(self.units),
             Plan::Matrix(plan) => plan.memory_needs(),
         };
         Cluster::private(context, self.units, &needs).await

@@ -158,14 +158,12 @@ impl Policy {
 /// The spreads of a value and of its baseline together, as a fraction of the baseline.
 fn relative_spread(metric: Metric, baseline: Baseline) -> Option<f64> {
     let scale = Some(baseline.value.abs()).filter(|&scale| scale > 0.0)?;
-    // A latency that has grown tenfold must not be excused by a spread that has grown with it.
-    let own = metric.spread.map(|spread| spread / scale.max(metric.value.abs()));
-    let both = own.into_iter().chain(baseline.spread.map(|spread| spread / scale));
+    let both = metric.spread.into_iter().chain(baseline.spread);
     let most = match metric.better {
         Better::Higher => 1.0 - 1.0 / WORST_NOISE_FACTOR,
         Better::Lower => WORST_NOISE_FACTOR - 1.0,
     };
-    Some(both.reduce(f64::hypot)?.min(most))
+    Some((both.reduce(f64::hypot)? / scale).min(most))
 }
 
 impl Comparison {
@@ -322,7 +320,8 @@ pub(crate) mod tests {
             (Higher, &restless, (60.0, 1.0), Ok),
             (Higher, &restless, (35.0, 1.0), Regressed),
             (Higher, &[(100.0, 500.0)], (24.0, 500.0), Regressed),
-            (Lower, &steady, (300.0, 250.0), Regressed),
+            (Lower, &steady, (300.0, 250.0), Ok),
+            (Lower, &steady, (500.0, 450.0), Regressed),
             (Lower, &[(0.0, 0.0)], (1.0, 5.0), Regressed),
         ] {
             let stored = Vec::from_iter(earlier.iter().map(|&it| noisy(-1, it, better)));

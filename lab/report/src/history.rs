@@ -133,7 +133,7 @@ pub fn trends(all: &[Series], policy: &Policy) -> Report {
     let texts = RUN_COLUMNS.into_iter().chain(["config"]).map(|name| (name, Unit::Text));
     let mut data = Table::new(texts.chain(comparison_columns()));
     for series in all {
-        parts.extend(section(series));
+        parts.extend(section(series, &label(series.newest, all)));
         for Trend { metric, points } in &series.trends {
             for Point { run, comparison } in points {
                 let cells = run_cells(run).into_iter().chain([Cell::text(&run.config)]);
@@ -166,19 +166,30 @@ fn present_regressions(all: &[Series]) -> Vec<Part> {
 }
 
 fn regression_table() -> Table {
-    let names = ["benchmark", "created", "kind", "commit", "build"];
-    Table::new(names.map(|name| (name, Unit::Text)).into_iter().chain(comparison_columns()))
+    let text = |name| (name, Unit::Text);
+    let columns = [text("benchmark")].into_iter().chain(comparison_columns().take(5));
+    Table::new(columns.chain(["created", "kind", "commit", "build"].map(text)))
 }
 
 fn regression_cells(metric: &str, Point { run, comparison }: &Point) -> Vec<Cell> {
-    let [_, created, benchmark, kind, commit, ..] = run_cells(run);
+    let [_, _, benchmark, kind, commit, ..] = run_cells(run);
+    let [metric, baseline, value, _, threshold, _] = comparison_cells(metric, comparison);
+    let change = Cell::Alert(comparison.change_text());
+    let created = Cell::Measure(run.created.timestamp() as f64, Unit::Time);
     let link = |url| Cell::Link("build".into(), url);
     let build = run.provenance.build_url.clone().map_or(Cell::Empty, link);
-    let cells = [benchmark, created, kind, commit, build].into_iter();
-    cells.chain(comparison_cells(metric, comparison)).collect()
+    vec![benchmark, metric, baseline, value, change, threshold, created, kind, commit, build]
 }
 
-fn section(series: &Series) -> Vec<Part> {
+/// The benchmark, with the settings that tell this series from its others.
+fn label(run: &Run, all: &[Series]) -> String {
+    let others = all.iter().map(|series| series.newest).filter(|it| it.benchmark == run.benchmark);
+    let differences = BTreeMap::from_iter(others.flat_map(|other| run.config_differences(other)));
+    let own = differences.iter().filter(|(_, [ours, _])| !ours.is_null());
+    own.fold(run.benchmark.clone(), |label, (name, [ours, _])| format!("{label}, {name} {ours}"))
+}
+
+fn section(series: &Series, label: &str) -> Vec<Part> {
     let newest = series.newest;
     let mut latest = Table::new(comparison_columns());
     let mut regressions = regression_table();
@@ -199,15 +210,15 @@ fn section(series: &Series) -> Vec<Part> {
     let mut parts = vec![
         Part::Heading(newest.benchmark.clone()),
         Part::Note(format!(
-            "{} {}: the latest run is {} ({}, {when}).",
-            newest.benchmark,
-            newest.config,
+            "{label}: the latest run is {} ({}, {when}).",
             newest.short_id(),
             newest.kind()
         )),
         Part::Table(latest),
     ];
-    parts.extend(series.trends.iter().map(|trend| Part::Chart(chart(trend))));
+    let mut trends = Vec::from_iter(&series.trends);
+    trends.sort_by_key(|trend| !trend.points.last().is_some_and(is_regression));
+    parts.extend(trends.into_iter().map(|trend| Part::Chart(chart(trend))));
     if !regressions.rows.is_empty() {
         parts.push(Part::Details(format!("Regressions: {}", regressions.rows.len()), regressions));
     }

@@ -38,7 +38,11 @@ impl<M> Findings<M> {
                         findings.skipped.push((label, error.to_string()));
                     }
                     Err(error) => {
-                        findings.failures.push(format!("{label} failed: {error}"));
+                        let failure = format!("{label} failed: {error}");
+                        if named.is_some() {
+                            note(&printable(&format!("warning: {failure}")));
+                        }
+                        findings.failures.push(failure);
                         break;
                     }
                 }

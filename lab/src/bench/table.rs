@@ -1,5 +1,6 @@
 //! A table of throughput and latency, by size and by the number of clients.
 
+mod callers;
 mod messages;
 mod payload;
 mod sizes;
@@ -8,7 +9,7 @@ mod trials;
 use std::{collections::BTreeSet, fmt, time::Duration};
 
 use serde_json::json;
-use tensorferry_protocol::{Result, Transport, random_id, readable};
+use tensorferry_protocol::{Placement, Result, Transport, random_id, readable};
 use tensorferry_workload::{
     BenchmarkResult,
     Better::{Higher, Lower},
@@ -17,7 +18,7 @@ use tensorferry_workload::{
     progress,
 };
 
-use self::messages::{TableTrial, TimedCalls};
+use self::messages::{MOST_ROWS_PER_CLIENT, TableTrial, TimedCalls};
 pub use self::{
     messages::{MOST_CLIENTS, TimeGets, TimePuts},
     sizes::Sizes,
@@ -29,7 +30,8 @@ use super::{
     findings::{Findings, Transports, metric_prefix, transports_setting},
 };
 
-/// Each client has a row of its own while the rows take no more than this. Beyond it they share.
+/// Each client has a row for each unit while all take no more than this. Beyond it they have fewer,
+/// down to one for each unit between them.
 const ROWS_BYTES: u64 = 256 << 20;
 
 pub struct TablePlan {
@@ -43,6 +45,8 @@ pub struct TablePlan {
 struct Case {
     size_bytes: u64,
     clients: u32,
+    /// How many units the writer spreads its rows over.
+    units: u64,
 }
 
 struct Measured {
@@ -56,7 +60,8 @@ struct Measured {
 
 impl Case {
     fn rows(self) -> u64 {
-        (ROWS_BYTES / self.size_bytes).clamp(1, self.clients.into())
+        let units = self.units.clamp(1, MOST_ROWS_PER_CLIENT.into());
+        (ROWS_BYTES / self.size_bytes).clamp(units, units * u64::from(self.clients))
     }
 
     /// The store has the rows, and a put from each client. The writers share one source.
@@ -87,18 +92,21 @@ impl TablePlan {
         Self { sizes: sizes.unwrap_or_default(), clients, duration, transports }
     }
 
-    pub fn memory_needs(&self) -> Vec<MemoryNeed> {
-        self.cases().into_iter().map(Case::memory_need).collect()
+    pub fn memory_needs(&self, units: u64) -> Vec<MemoryNeed> {
+        self.cases(units).into_iter().map(Case::memory_need).collect()
     }
 
-    fn cases(&self) -> Vec<Case> {
-        let with =
-            |&clients| self.sizes.0.iter().map(move |&size_bytes| Case { size_bytes, clients });
+    fn cases(&self, units: u64) -> Vec<Case> {
+        let with = |&clients| {
+            self.sizes.0.iter().map(move |&size_bytes| Case { size_bytes, clients, units })
+        };
         self.clients.iter().flat_map(with).collect()
     }
 
     pub async fn measure(&self, driver: &Driver<'_>) -> anyhow::Result<BenchmarkResult> {
-        let cases = self.cases();
+        let view = &driver.cluster.survey.members.view;
+        let is_local = view.placement == Placement::Local;
+        let cases = self.cases(if is_local { 1 } else { view.units.len() as u64 });
         let bar = progress::bar("bench", (cases.len() * self.transports.len()) as u64);
         let measure = async |case: Case, transport| {
             bar.set_message(case.to_string());
@@ -116,7 +124,7 @@ impl TablePlan {
         case: Case,
         transport: Option<Transport>,
     ) -> Result<Measured> {
-        let (Driver { writer, reader, .. }, Case { size_bytes, clients }) = (driver, case);
+        let (Driver { writer, reader, .. }, Case { size_bytes, clients, .. }) = (driver, case);
         let (need, duration, seed) = (case.memory_need(), self.duration, random_id());
         driver.cluster.check_memory(need)?;
         // An overwritten row keeps its bytes until the new ones are there.
@@ -126,7 +134,7 @@ impl TablePlan {
             let assignment = driver.assign(actor, transport);
             TableTrial { assignment, size_bytes, clients, rows, seed, duration }
         };
-        let deadline = || deadline(duration, 3 * need.client_bytes);
+        let deadline = || deadline(duration, 3 * need.store_bytes);
         let calls = async {
             let puts = writer.node.call(&TimePuts(trial(writer)), deadline()).await?;
             let gets = TimeGets { trial: trial(reader), versions: puts.versions.clone() };
@@ -148,7 +156,8 @@ impl TablePlan {
             [("put", &driver.writer), ("get", &driver.reader)].into_iter().enumerate()
         {
             for measured in &findings.measured {
-                let (timed, Case { size_bytes, clients }) = (&measured.calls[index], measured.case);
+                let (timed, Case { size_bytes, clients, .. }) =
+                    (&measured.calls[index], measured.case);
                 let row = row(call, actor, measured, timed);
                 let prefix = metric_prefix(&self.transports, measured.transport);
                 let name = format!("{prefix}{call}_{}_x{clients}", sizes::exact(size_bytes));
@@ -185,7 +194,7 @@ impl TablePlan {
 }
 
 fn row(call: &str, actor: &Driven, measured: &Measured, timed: &TimedCalls) -> TableRow {
-    let Case { size_bytes, clients } = measured.case;
+    let Case { size_bytes, clients, .. } = measured.case;
     let latency = timed.calls.whole().summary().expect("each client makes a call").supported();
     let calls_per_second = latency.count as f64 / timed.elapsed.as_secs_f64();
     TableRow {

@@ -58,7 +58,10 @@ pub fn run(arguments: Arguments, database: &Database, context: &Context) -> Resu
     let compared = comparisons.len() - count(Verdict::NoBaseline);
     let statistics = run.metrics.values().map(|metric| policy.statistic_for(metric));
     let statistic = statistics.max().expect("a result has a metric");
-    let against = format!("the {statistic} of {} post-merge runs", basis.len());
+    let against = match basis.len() {
+        1 => "one post-merge run".to_owned(),
+        runs => format!("the {statistic} of {runs} post-merge runs"),
+    };
     let (mut problems, mut remarks) = (Vec::new(), Vec::new());
     match (&run.invalid, compared, regressions) {
         (Some(reason), ..) => problems.push(format!("this result is invalid, since {reason}")),

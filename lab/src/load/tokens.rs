@@ -125,7 +125,6 @@ fn extend_bounded(kept: &mut Vec<u8>, more: &[u8]) {
 
 fn is_error(event: &Value) -> bool {
     is_filled(&event["error"])
-        || event["error"].is_object()
         || event["object"] == "error"
         || ["error", "response.failed"].iter().any(|&name| event["type"] == name)
 }
@@ -143,9 +142,8 @@ fn has_output(event: &Value) -> bool {
         Some(name) if name.starts_with("content_block_") => name.ends_with("_delta"),
         Some(name) if name.starts_with("message_") || name == "ping" => false,
         _ => {
-            event["done"] != true
-                && !(event["usage"].is_object()
-                    && event.as_object().is_some_and(|it| it.len() == 1))
+            let is_only_usage = event.as_object().is_some_and(|it| it.keys().eq(["usage"]));
+            event["done"] != true && !is_only_usage
         }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Summary;
+use crate::{Summary, median};
 
 /// The result's `cluster`: what was measured. It displays as the first lines of a report.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,9 +102,11 @@ impl fmt::Display for MeasuredCluster {
     }
 }
 
-/// What a fast link of a matrix reaches. A few lucky links do not set it.
+/// What a sound link of a matrix reaches: the median of those above a third of the best ones.
+/// So it is set neither by a few lucky links nor by slow ones, even if they are the most.
 pub fn fast_rate(rates: impl Iterator<Item = f64>) -> Option<f64> {
     let mut rates = Vec::from_iter(rates);
     rates.sort_by(|a, b| b.total_cmp(a));
-    rates.get(rates.len() / 10).copied()
+    let best = *rates.get(rates.len() / 10)?;
+    median(rates.into_iter().take_while(|&rate| rate >= best / 3.0))
 }

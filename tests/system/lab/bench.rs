@@ -57,6 +57,13 @@ fn the_tables_calls_are_those_that_the_unit_saw() {
 }
 
 #[test]
+fn the_table_reads_from_every_unit_and_not_from_one_by_chance() {
+    let result = document(&mut run("bench --sizes 1MiB --units 3 --duration 50ms"), 0);
+    let units = ["store-0", "store-1", "store-2"];
+    assert_eq!(rows(&result["links"], &["to"]), [units, units].concat());
+}
+
+#[test]
 fn five_passes_give_no_p99_and_a_hundred_do() {
     let few = document(&mut run("bench --rows 1 --cols 8"), 0);
     let latency = &few["cases"][0]["put"]["latency"];

@@ -87,7 +87,7 @@ fn our_own_results_carry_their_setup_and_spread_and_match_from_run_to_run() {
     }
 }
 
-/// The sample is ten runs of a bare `bench` on two cores that compilers were using too.
+/// The sample is ten runs of a bare `bench` on two cores that two other processes used in bursts.
 #[test]
 fn ten_unchanged_bench_runs_on_a_noisy_machine_pass_and_a_slow_one_does_not() {
     let regressions = |keeps_spread: bool| {
@@ -151,6 +151,6 @@ fn the_report_starts_with_the_regressions_that_are_still_there() {
     assert_says(first_line(3, 100.0), "No present regression");
     assert_says(first_line(2, 50.0), "Present regressions: 1");
     let page = lab.read("r.html");
-    assert!(page.find("regressed").unwrap() < page.find("<h2>").unwrap());
+    assert!(page.find("-50.0%").unwrap() < page.find("<h2>").unwrap());
     assert_says(first_line(1, 99.0), "No present regression");
 }

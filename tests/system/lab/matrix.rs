@@ -34,7 +34,7 @@ fn the_matrix_names_a_host_that_is_limited_to_200_megabits() {
     );
     let page = fs::read_to_string(hosts.folder.path().join("r.html")).unwrap();
     assert_eq!(
-        (page.matches("class=rate").count(), page.matches("slow host: node c sends").count()),
+        (page.matches("class=rate").count(), page.matches("node c sends at").count()),
         (12, 1)
     );
 }

@@ -79,7 +79,7 @@ impl Group<'_> {
                 from: sends.then(|| node.into()),
                 to: (!sends).then(|| node.into()),
                 message: format!(
-                    "slow host: node {node} {way} on {} of its {} links at {figures}",
+                    "slow host: on {} of its {} links, node {node} {way} at {figures}",
                     slow[&end], all[&end]
                 ),
             });

@@ -9,13 +9,14 @@ use tensorferry_workload::{Slices, limits::LOAD_SECONDS};
 use crate::bench::placed::Assignment;
 
 pub const MOST_CLIENTS: u32 = 1024;
+pub const MOST_ROWS_PER_CLIENT: u32 = 64;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TableTrial {
     pub assignment: Assignment,
     pub size_bytes: u64,
     pub clients: u32,
-    /// Each client keeps to one row: its own number, modulo this.
+    /// Of all clients together.
     pub rows: u32,
     pub seed: u64,
     pub duration: Duration,
@@ -25,24 +26,28 @@ impl TableTrial {
     pub fn check(&self) -> Result<()> {
         limits::PUT_BYTES.check(self.size_bytes as usize)?;
         LOAD_SECONDS.check(self.duration.as_secs() as usize)?;
-        if self.clients > MOST_CLIENTS || !(1..=self.clients).contains(&self.rows) {
-            return Err(ErrorKind::InvalidInput.error("the trial has too many or too few clients"));
+        if self.clients > MOST_CLIENTS
+            || !(1..=self.clients * MOST_ROWS_PER_CLIENT).contains(&self.rows)
+        {
+            return Err(
+                ErrorKind::InvalidInput.error("the trial has too many or too few clients or rows")
+            );
         }
         Ok(())
     }
 }
 
-/// Has each client overwrite its row, again and again.
+/// Has each client overwrite its rows, again and again.
 #[derive(Serialize, Deserialize)]
 pub struct TimePuts(pub TableTrial);
 request!(TimePuts, "time_puts" => TimedCalls);
 
-/// Has each client read its row, again and again.
+/// Has each client read its rows, again and again.
 #[derive(Serialize, Deserialize)]
 pub struct TimeGets {
     pub trial: TableTrial,
     /// As the puts left them.
-    pub versions: Vec<u64>,
+    pub versions: Vec<Vec<u64>>,
 }
 request!(TimeGets, "time_gets" => TimedCalls);
 
@@ -53,8 +58,8 @@ pub struct TimedCalls {
     pub elapsed: Duration,
     /// Those that carried payload.
     pub links: Vec<LinkSnapshot>,
-    /// Which version of the value each client put last.
-    pub versions: Vec<u64>,
+    /// For each row, the versions of the value that its writers put last.
+    pub versions: Vec<Vec<u64>>,
     /// How what was read differs from what was put.
     pub mismatch: Option<String>,
 }

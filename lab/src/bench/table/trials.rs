@@ -6,26 +6,21 @@ use std::{
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
-use tensorferry_actors::{
-    client::{Role, blocking::Client},
-    data::{Batch, Column, Query},
-};
-use tensorferry_protocol::{DType, ErrorKind, Result, Transport, limits::INLINE_BYTES};
+use tensorferry_actors::client::{Role, blocking::Client};
+use tensorferry_protocol::{ErrorKind, Result, Transport, limits::INLINE_BYTES};
 use tensorferry_transport::{message::Deadline, resources};
 use tensorferry_workload::Slices;
 use tokio::task::JoinHandle;
 
 use super::{
+    callers::{self, Caller, Getter, Putter},
     messages::{TableTrial, TimeGets, TimedCalls},
-    payload::{Destination, Source},
+    payload::Source,
 };
-use crate::{
-    bench::placed::{PlacedClients, check_memory, used_links},
-    values::FIELD,
-};
+use crate::bench::placed::{PlacedClients, check_memory, used_links};
 
 #[derive(Default)]
 pub struct TableTrials {
@@ -40,29 +35,6 @@ struct Run {
     stop: Arc<AtomicBool>,
 }
 
-/// One client's side of a trial.
-trait Caller: Send {
-    /// Returns how long the call itself took.
-    fn call(&mut self) -> Result<Duration>;
-}
-
-struct Putter<'a> {
-    run: &'a Run,
-    number: usize,
-    source: &'a Source,
-    version: u64,
-}
-
-struct Getter<'a> {
-    run: &'a Run,
-    number: usize,
-    destination: Destination,
-    /// What the row may hold. Once it has been read, only what it does hold.
-    versions: Vec<u64>,
-    is_first: bool,
-    mismatch: Option<String>,
-}
-
 impl TableTrials {
     pub async fn puts(
         &mut self,
@@ -74,10 +46,10 @@ impl TableTrials {
             let TableTrial { assignment, size_bytes, seed, .. } = &run.trial;
             check_memory(&assignment.actor, *size_bytes)?;
             let source = &Source::new(*size_bytes, *seed)?;
-            let putter = |number| Putter { run, number, source, version: 37 * number as u64 };
-            let mut putters = Vec::from_iter((0..run.clients.len()).map(putter));
+            let putter = |(number, client)| Putter::new(&run.trial, number, client, source);
+            let mut putters = Vec::from_iter((0..).zip(&run.clients).map(putter));
             let timed = run.time(Role::Writer, &mut putters)?;
-            Ok(TimedCalls { versions: putters.iter().map(|it| it.version).collect(), ..timed })
+            Ok(TimedCalls { versions: callers::last_versions(&run.trial, &putters), ..timed })
         })
         .await
     }
@@ -90,18 +62,12 @@ impl TableTrials {
     ) -> Result<TimedCalls> {
         let TimeGets { trial, versions } = gets;
         self.run(clients, trial, deadline, move |run| {
-            let TableTrial { size_bytes, seed, .. } = run.trial;
-            let rows = run.trial.rows as usize;
-            check_memory(&run.trial.assignment.actor, size_bytes * run.clients.len() as u64)?;
-            let getter = |number| {
-                let destination = Destination::new(size_bytes, seed)?;
-                let versions = versions.iter().skip(number % rows).step_by(rows).copied().collect();
-                Ok(Getter { run, number, destination, versions, is_first: true, mismatch: None })
-            };
-            let mut getters = (0..run.clients.len()).map(getter).collect::<Result<Vec<_>>>()?;
+            let TableTrial { assignment, size_bytes, clients, .. } = &run.trial;
+            check_memory(&assignment.actor, size_bytes * u64::from(*clients))?;
+            let getter = |(number, client)| Getter::new(&run.trial, number, client, &versions);
+            let mut getters = (0..).zip(&run.clients).map(getter).collect::<Result<Vec<_>>>()?;
             let timed = run.time(Role::Reader, &mut getters)?;
-            getters.iter_mut().for_each(|getter| getter.check(Destination::check));
-            Ok(TimedCalls { mismatch: getters.into_iter().find_map(|it| it.mismatch), ..timed })
+            Ok(TimedCalls { mismatch: getters.into_iter().find_map(Getter::finish), ..timed })
         })
         .await
     }
@@ -139,9 +105,12 @@ impl Run {
         let links =
             || self.clients.iter().map(|client| client.links(role)).collect::<Result<Vec<_>>>();
         let (before, duration) = (links()?, self.trial.duration);
-        // Opens the links and touches the memory. Puts alternate between two places in the store.
-        self.together(callers, |caller, _| {
-            if caller.call()? < duration { caller.call().map(drop) } else { Ok(()) }
+        // Opens the links and touches the memory, of which an overwrite takes some more.
+        self.together(callers, |caller, start| {
+            for _ in (0..caller.rows()).take_while(|_| !self.stop.load(Relaxed)) {
+                caller.call()?;
+            }
+            if start.elapsed() < duration { caller.call().map(drop) } else { Ok(()) }
         })?;
         let each = self.together(callers, |caller, start| {
             let mut calls = Slices::default();
@@ -196,50 +165,5 @@ impl Run {
                 .map(|thread| thread.join().expect("a caller does not panic"))
                 .collect()
         })
-    }
-
-    fn key(&self, client: usize) -> String {
-        format!("row-{}", client % self.trial.rows as usize)
-    }
-}
-
-impl Caller for Putter<'_> {
-    fn call(&mut self) -> Result<Duration> {
-        let Run { trial, clients, .. } = self.run;
-        self.version += 1;
-        let value =
-            Column::dense(DType::U8, &[1, trial.size_bytes], self.source.version(self.version))?;
-        let batch = Batch::with_keys([self.run.key(self.number)]).field(FIELD, value);
-        let started = Instant::now();
-        clients[self.number].put_from(&trial.assignment.partition, &batch)?;
-        Ok(started.elapsed())
-    }
-}
-
-impl Caller for Getter<'_> {
-    fn call(&mut self) -> Result<Duration> {
-        let Run { trial, clients, .. } = self.run;
-        let query = Query::keys([self.run.key(self.number)]).fields([FIELD]);
-        let (mut buffers, started) = ([self.destination.next()], Instant::now());
-        clients[self.number].get_into(&trial.assignment.partition, query, &mut buffers)?;
-        let took = started.elapsed();
-        let is_first = std::mem::take(&mut self.is_first);
-        self.check(if is_first { Destination::check } else { Destination::check_sample });
-        Ok(took)
-    }
-}
-
-impl Getter<'_> {
-    fn check(&mut self, check: fn(&Destination, u64) -> Result<(), String>) {
-        if self.mismatch.is_some() {
-            return;
-        }
-        let mut cause = String::new();
-        self.versions
-            .retain(|&version| check(&self.destination, version).map_err(|it| cause = it).is_ok());
-        if self.versions.is_empty() {
-            let (key, size) = (self.run.key(self.number), self.run.trial.size_bytes);
-            self.mismatch = Some(format!("{key} of {size} bytes: {cause}"));
-        }
     }
 }
