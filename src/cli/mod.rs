@@ -75,7 +75,7 @@ enum Command {
     #[command(hide = true)]
     Probe(probe::Probe),
     /// Measure and verify a writer's and a reader's throughput
-    Bench(Bench),
+    Bench(Box<Bench>),
     /// Hand batches of fixed-size values from a producer to a consumer, and check them
     Stress(Box<Stress>),
     /// Put the store or an HTTP service under staged load, from here or from many nodes
