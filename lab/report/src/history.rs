@@ -168,14 +168,16 @@ fn present_regressions(all: &[Series]) -> Vec<Part> {
 fn regression_table() -> Table {
     let text = |name| (name, Unit::Text);
     let columns = [text("benchmark")].into_iter().chain(comparison_columns().take(5));
-    Table::new(columns.chain(["created", "kind", "commit", "build"].map(text)))
+    Table::new(
+        columns.chain([("created", Unit::Time)]).chain(["kind", "commit", "build"].map(text)),
+    )
 }
 
 fn regression_cells(metric: &str, Point { run, comparison }: &Point) -> Vec<Cell> {
     let [_, _, benchmark, kind, commit, ..] = run_cells(run);
     let [metric, baseline, value, _, threshold, _] = comparison_cells(metric, comparison);
     let change = Cell::Alert(comparison.change_text());
-    let created = Cell::Measure(run.created.timestamp() as f64, Unit::Time);
+    let created = Cell::Number(run.created.timestamp() as f64);
     let link = |url| Cell::Link("build".into(), url);
     let build = run.provenance.build_url.clone().map_or(Cell::Empty, link);
     vec![benchmark, metric, baseline, value, change, threshold, created, kind, commit, build]

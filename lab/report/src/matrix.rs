@@ -13,6 +13,8 @@ use crate::{
 
 /// Of more links than this, a terminal shows the slowest.
 const PRINTED_LINKS: usize = 30;
+/// How many slow hosts and links are named. The result has them all.
+const NAMED_SLOW: usize = 10;
 
 /// What the report needs of the result.
 #[derive(Deserialize)]
@@ -49,7 +51,11 @@ pub(crate) fn report(Members { matrix, failed_links, slow }: &Members) -> Report
         parts.push(Part::Table(table(&slowest[..PRINTED_LINKS])));
         parts.push(Part::Details("Every link".into(), data.clone()));
     }
-    parts.extend(slow.iter().map(|slow| Part::Alert(slow.message.clone())));
+    parts.extend(slow.iter().take(NAMED_SLOW).map(|slow| Part::Alert(slow.message.clone())));
+    if slow.len() > NAMED_SLOW {
+        let more = slow.len() - NAMED_SLOW;
+        parts.push(Part::Alert(format!("{more} more are slow: --json or --output lists them")));
+    }
     Report { parts, data, ..Report::default() }
 }
 

@@ -117,12 +117,14 @@ fn write_heat_map(page: &mut Formatter<'_>, map: &HeatMap) -> fmt::Result {
     let is_labelled = senders.len().max(receivers.len()) <= LABELLED_NODES;
     let class = match (is_labelled, receivers.len()) {
         (false, _) => "heat wide dense",
-        (true, 6..) => "heat wide",
+        (true, 5..) => "heat wide",
         (true, _) => "heat",
     };
     write!(page, "<figure class=\"{class}\"><figcaption>{}</figcaption>", Escaped(&map.title))?;
     write!(page, "<div><table><tr><th>from ↓ to →")?;
-    receivers.iter().try_for_each(|to| write!(page, "<th scope=col>{}", Escaped(to)))?;
+    receivers
+        .iter()
+        .try_for_each(|to| write!(page, "<th scope=col><span>{}</span>", Escaped(to)))?;
     for &from in &senders {
         write!(page, "\n<tr><th scope=row>{}", Escaped(from))?;
         for &to in &receivers {

@@ -16,7 +16,9 @@ numbers = itertools.count(1)
 
 
 async def app(
-    scope: Message, receive: Callable[[], Awaitable[Message]], send: Callable[[Message], Awaitable[None]]
+    scope: Message,
+    receive: Callable[[], Awaitable[Message]],
+    send: Callable[[Message], Awaitable[None]],
 ) -> None:
     with Path("requests.log").open("ab") as log:
         log.write(dict(scope["headers"])[b"x-request-id"] + b"\n")

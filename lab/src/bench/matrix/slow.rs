@@ -84,6 +84,7 @@ impl Group<'_> {
                 ),
             });
         }
+        left.sort_by(|a, b| a.bytes_per_second.total_cmp(&b.bytes_per_second));
         found.extend(left.into_iter().map(|link| SlowLinks {
             from: Some(link.from.clone()),
             to: Some(link.to.clone()),
@@ -171,7 +172,7 @@ mod tests {
             (2, 3) => 1.0,
             _ => 100.0,
         });
-        let [product, network] = &find(&links)[..] else { panic!("two links are slow") };
+        let [network, product] = &find(&links)[..] else { panic!("two links are slow") };
         assert!(
             product.message.contains("TCP is not slow") && network.message.contains("the network")
         );
