@@ -46,12 +46,16 @@ impl SideBySide {
         compared: Option<&Comparison>,
         is_valid: bool,
     ) -> Self {
+        let is_past_threshold = compared.is_some_and(|of| {
+            of.spread.is_some() && of.change.is_some_and(|change| change.abs() > of.threshold)
+        });
         let verdict = match compared.map(|of| of.verdict) {
             None => "only_in_a",
             Some(_) if a.is_none() => "only_in_b",
             Some(_) if !is_valid => "invalid",
             Some(Verdict::Regressed) => "worse",
             Some(Verdict::Improved) => "better",
+            Some(_) if is_past_threshold => "within_spread",
             Some(_) => "same",
         };
         let change = compared.and_then(|of| of.change);
@@ -96,8 +100,12 @@ pub fn compare(runs: [(&str, &Run); 2], metrics: &BTreeMap<&str, SideBySide>) ->
     for (name, of) in metrics {
         let measure = |value| Cell::Measure(value, Unit::of_metric(name));
         let [a, b] = [of.a, of.b].map(|value| value.map_or(Cell::Empty, measure));
-        let verdict =
-            Cell::text(of.verdict.replace("only_in_a", "missing").replace("only_in_b", "new"));
+        let verdict = Cell::text(match of.verdict {
+            "only_in_a" => "missing",
+            "only_in_b" => "new",
+            "within_spread" => "within the spread",
+            word => word,
+        });
         data.push([Cell::text(name), a, b, Cell::optional(&of.change_text), verdict]);
     }
     parts.push(Part::Table(data.clone()));

@@ -34,6 +34,9 @@ use super::{
 /// down to one for each unit between them.
 const ROWS_BYTES: u64 = 256 << 20;
 
+/// Clients that share rows still go round this many, or those with a near unit would set the rate.
+const SHARED_ROWS: u32 = 4;
+
 pub struct TablePlan {
     sizes: Sizes,
     clients: BTreeSet<u32>,
@@ -130,11 +133,12 @@ impl TablePlan {
         // An overwritten row keeps its bytes until the new ones are there.
         let fitting = driver.room(2 * size_bytes, need.store_bytes).await? / size_bytes;
         let rows = case.rows().min(fitting.saturating_sub(clients.into())).max(1) as u32;
+        let rows_each = rows.div_ceil(clients).max(rows.min(case.units as u32).min(SHARED_ROWS));
         let trial = |actor| {
             let assignment = driver.assign(actor, transport);
-            TableTrial { assignment, size_bytes, clients, rows, seed, duration }
+            TableTrial { assignment, size_bytes, clients, rows, rows_each, seed, duration }
         };
-        let deadline = || deadline(duration, 3 * need.store_bytes);
+        let deadline = || deadline(duration, u64::from(clients * (rows_each + 2)) * size_bytes);
         let calls = async {
             let puts = writer.node.call(&TimePuts(trial(writer)), deadline()).await?;
             let gets = TimeGets { trial: trial(reader), versions: puts.versions.clone() };

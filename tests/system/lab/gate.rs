@@ -134,6 +134,8 @@ fn compare_shows_files_and_stored_runs_side_by_side() {
     });
     assert_eq!(compared["metrics"], expected);
     assert_eq!(compared["config_differences"], json!({"model": {"a": "serving", "b": "70b"}}));
+    lab.edit("b.json", "noisy.json", |result| result["metrics"]["rate"]["spread"] = 60.into());
+    assert_says(lab.says("compare a.json noisy.json", 0), "-50.0%  within the spread");
     let id = lab.record(1, 25.0, "");
     let markdown = lab.says(&format!("compare {} b.json --format markdown", &id[..8]), 0);
     assert_says(markdown, "| rate | 25 | 50 | +100.0% | better |");

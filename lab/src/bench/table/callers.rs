@@ -51,9 +51,9 @@ pub fn last_versions(trial: &TableTrial, putters: &[Putter]) -> Vec<Vec<u64>> {
     versions
 }
 
-/// With fewer rows than clients, each client shares one.
+/// Each client's follow on from the last one's, and wrap round where there are too few for all.
 fn rows_of(trial: &TableTrial, client: u32) -> impl Iterator<Item = u32> {
-    (client % trial.rows..trial.rows).step_by(trial.clients as usize)
+    (0..trial.rows_each).map(move |turn| (client * trial.rows_each + turn) % trial.rows)
 }
 
 fn key(row: u32) -> String {

@@ -18,6 +18,8 @@ pub struct TableTrial {
     pub clients: u32,
     /// Of all clients together.
     pub rows: u32,
+    /// How many of them each client goes round.
+    pub rows_each: u32,
     pub seed: u64,
     pub duration: Duration,
 }
@@ -27,7 +29,8 @@ impl TableTrial {
         limits::PUT_BYTES.check(self.size_bytes as usize)?;
         LOAD_SECONDS.check(self.duration.as_secs() as usize)?;
         if self.clients > MOST_CLIENTS
-            || !(1..=self.clients * MOST_ROWS_PER_CLIENT).contains(&self.rows)
+            || self.rows_each > MOST_ROWS_PER_CLIENT
+            || !(self.rows_each.max(1)..=self.clients * self.rows_each).contains(&self.rows)
         {
             return Err(
                 ErrorKind::InvalidInput.error("the trial has too many or too few clients or rows")
