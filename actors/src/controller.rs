@@ -85,6 +85,7 @@ impl Controller {
         let settings = Settings {
             placement: cluster.placement,
             replicas: cluster.replicas,
+            sync: cluster.sync,
             session_silence: cluster.session_timeout.unwrap_or(limits::SESSION_SILENCE),
             unit_timeout: cluster.unit_timeout.unwrap_or(limits::UNIT_TIMEOUT),
             copy_bytes_per_second: cluster

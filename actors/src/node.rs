@@ -30,6 +30,8 @@ pub struct Node {
     controller_address: String,
     token: Token,
     units: Vec<String>,
+    /// Those with no disk, whose rows end with the node.
+    units_in_memory: Vec<String>,
     directory: Weak<Directory>,
     clients: Vec<(String, Client)>,
     process: Process,
@@ -55,7 +57,10 @@ impl Node {
         let address = own.address.clone();
         let controller_address = deployment.controller_node().address.clone();
         let units = deployment.actors_on(name).filter(|actor| actor.kind == ActorKind::Storage);
-        let units = units.map(|unit| unit.name.clone()).collect();
+        let units = Vec::from_iter(units);
+        let in_memory = units.iter().filter(|unit| unit.disk.is_none());
+        let units_in_memory = in_memory.map(|unit| unit.name.clone()).collect();
+        let units = units.iter().map(|unit| unit.name.clone()).collect();
         let own_token = token.clone();
 
         let (started, start) = std::sync::mpsc::channel();
@@ -101,6 +106,7 @@ impl Node {
             controller_address,
             token: own_token,
             units,
+            units_in_memory,
             directory,
             clients,
             process: Process::current(),
@@ -146,7 +152,8 @@ impl Node {
         }
     }
 
-    /// Refuses new writes, lets transfers that are under way finish, and stops. It blocks.
+    /// Refuses new writes, lets transfers that are under way finish, flushes its disks and stops.
+    /// It blocks.
     pub fn stop(mut self) {
         if let Some(running) = self.take_running() {
             let _ = running.wind_down.send(());
@@ -155,8 +162,9 @@ impl Node {
     }
 
     /// Moves what fits off its units for at most `time`, logs what it could not, and stops. It blocks.
+    /// A unit with a disk keeps its rows there instead.
     pub fn leave(self, time: Duration) {
-        if self.units.is_empty() || !self.process.is_current() {
+        if self.units_in_memory.is_empty() || !self.process.is_current() {
             return self.stop();
         }
         let client = Client::start(Settings {
@@ -166,7 +174,8 @@ impl Node {
             name: format!("node {}", self.name),
             node: None,
         });
-        let (units, is_home) = (self.units.clone(), self.address == self.controller_address);
+        let (units, is_home) =
+            (self.units_in_memory.clone(), self.address == self.controller_address);
         let handed_over = client.and_then(|client| {
             block_on(leaving::hand_over(&client, &self.name, &units, time)).map(|()| client)
         });

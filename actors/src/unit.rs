@@ -4,15 +4,19 @@ mod actor;
 mod clients;
 mod copier;
 mod copying;
+mod disk;
 mod files;
 mod orders;
 mod requests;
 mod state;
+mod transfers;
+mod waiting;
 mod warmer;
 
-use std::rc::Rc;
+use std::{rc::Rc, sync::Arc};
 
 use actix::Actor;
+use tensorferry_disk::{Disk, Store};
 use tensorferry_memory::Arena;
 use tensorferry_protocol::{
     ActorKind, Error, RdmaSettings, Result,
@@ -20,14 +24,18 @@ use tensorferry_protocol::{
     cluster::UnitIdentity,
     copies::ListLiveRanges,
     snapshot::Inspect,
-    unit::{self, Abandon, Fetch, Introduce, Pin, Release, Reserve},
+    unit::{self, Abandon, Fetch, Introduce, Persist, Pin, Release, Reserve},
 };
 use tensorferry_transport::{
-    Gateway, OpenChannel, Token, Workers, message::Address, rdma::Negotiate,
+    Gateway, OpenChannel, Token, Workers, clock, message::Address, rdma::Negotiate,
 };
 use tokio::sync::{Notify, mpsc};
 
-pub(crate) use self::actor::{Unit, WindDown};
+pub(crate) use self::{
+    actor::{Unit, WindDown},
+    disk::OpenDisk,
+    waiting::flush,
+};
 use self::{copier::Copier, orders::Follower, state::State, warmer::Warmer};
 use crate::runtime::{Directory, Mailbox, Metrics, Sender, io_error};
 
@@ -44,19 +52,31 @@ pub(crate) struct NodeContext<'a> {
 
 pub(crate) fn launch(
     identity: UnitIdentity,
+    disk: Option<OpenDisk>,
     prefault: bool,
     rdma: RdmaSettings,
     node: &NodeContext,
 ) -> Result<Sender<Unit>> {
     let name = identity.name.clone();
-    let arena = Arena::create(identity.capacity_bytes)
+    let arena = Arena::create(identity.memory_bytes())
         .map_err(io_error(format_args!("unit {name:?} cannot make its arena")))?;
     let gateway = Gateway::start(arena.clone(), node.token.clone(), node.workers.clone())
         .map_err(io_error(format_args!("unit {name:?} cannot open its socket")))?;
     let metrics = Metrics::new(&name, ActorKind::Storage, &identity.node);
     let report_now = Rc::new(Notify::new());
+    let memory_bytes = identity.memory_bytes();
+    let (state, disk) = match disk {
+        None => (State::new(identity, Store::in_memory(memory_bytes), None), None),
+        Some(OpenDisk { bytes, files, contents, .. }) => {
+            let followed = contents.followed;
+            let store = Store::on_disk(memory_bytes, bytes, contents, clock::now());
+            (State::new(identity, store, followed), Some(Arc::new(Disk::new(files, arena.clone()))))
+        }
+    };
     let unit = Unit {
-        state: State::new(identity),
+        state,
+        disk,
+        waiting: Default::default(),
         warmer: Warmer::start(arena.clone(), prefault)
             .map_err(io_error("cannot start a thread"))?,
         copier: Copier::new(node.controller.clone(), node.controller_address, node.token.clone()),
@@ -74,6 +94,7 @@ pub(crate) fn launch(
         .route::<Introduce>()
         .route::<Reserve>()
         .route::<Pin>()
+        .route::<Persist>()
         .route::<Release>()
         .route::<Abandon>()
         .route::<ListLiveRanges>()

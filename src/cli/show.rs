@@ -101,8 +101,9 @@ async fn front(cluster: &Inspector, view: &ClusterView, row: &Located, run: &Run
         let ranges = vec![ExtentRange { extent: ExtentId { put: put.id, index }, range }];
         let copies = view.units.iter().filter(|unit| extent.copies.contains(&unit.id));
         let Some(unit) = copies.min_by_key(|unit| unit.state == UnitState::Down) else { break };
+        let fetch = Fetch { incarnation: Some(unit.identity.incarnation), ranges };
         let (unit, deadline) = (cluster.unit(&unit.identity), Deadline::after(LINK_SILENCE));
-        return Ok(unit.call_with(&Fetch { ranges }, Bytes::new(), deadline).await?.1);
+        return Ok(unit.call_with(&fetch, Bytes::new(), deadline).await?.1);
     }
     anyhow::bail!("the row has just moved; try again")
 }

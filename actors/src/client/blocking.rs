@@ -182,6 +182,7 @@ impl Client {
         fn metadata(partition: &str) -> Result<Vec<u8>>;
         fn set_metadata(partition: &str, value: &[u8], expected: Option<&[u8]>) -> Result<bool>;
         fn drain(units: &[&str]) -> Result<u64>;
+        fn flush() -> Result<()>;
         fn redundancy() -> Result<Redundancy>;
         fn save_checkpoint(folder: impl AsRef<Path>, metadata: &str) -> Result<Checkpoint>;
         fn load_checkpoint(folder: impl AsRef<Path>) -> Result<Checkpoint>;

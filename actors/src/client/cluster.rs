@@ -1,10 +1,11 @@
-//! The calls about the cluster as a whole: checkpoints, drains and copies.
+//! The calls about the cluster as a whole: checkpoints, flushes, drains and copies.
 
 use std::{path::Path, time::Duration};
 
 use tensorferry_checkpoint::Checkpoint;
 use tensorferry_protocol::{
     Result,
+    cluster::Flush,
     copies::{DrainMode, Redundancy, ViewRedundancy},
 };
 
@@ -39,6 +40,15 @@ impl Client {
     pub async fn load_checkpoint(&self, folder: impl AsRef<Path>) -> Result<Checkpoint> {
         let load = LoadCheckpoint { folder: folder.as_ref().into(), timeout: self.timeout };
         self.run_for(load, CHECKPOINT_TIME).await
+    }
+
+    /// Returns once all that was acknowledged before it, to any client, is on disk. With a
+    /// `state_dir`, that then outlives a crash of the whole cluster.
+    ///
+    /// It is [`Conflict`](tensorferry_protocol::ErrorKind::Conflict) if some rows are on units with
+    /// no disk, and `Lost` if rows outside caches have been lost. All others are on disk even then.
+    pub async fn flush(&self) -> Result<()> {
+        self.run(Ask(Flush)).await
     }
 
     /// Moves everything off these storage units while other calls go on, and returns how many

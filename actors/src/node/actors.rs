@@ -10,8 +10,12 @@ use actix::Addr;
 use tensorferry_deployment::{Deployment, format_size};
 use tensorferry_memory::machine;
 use tensorferry_protocol::{
-    ActorKind, Error, ErrorKind, Incarnation, Result, cluster::UnitIdentity,
-    controller::CONTROLLER, random_id, shortcut::SHORTCUT, unit::GRANULE_BYTES,
+    ActorKind, Error, ErrorKind, Incarnation, Result,
+    cluster::{UnitDisk, UnitIdentity},
+    controller::CONTROLLER,
+    random_id,
+    shortcut::SHORTCUT,
+    unit::GRANULE_BYTES,
 };
 use tensorferry_transport::{Token, Workers, message::Link};
 use tokio::sync::mpsc;
@@ -22,7 +26,7 @@ use crate::{
     controller::Controller,
     runtime::{Directory, host_id},
     session::{LinkRules, Settings},
-    unit::{self, NodeContext, Unit, WindDown},
+    unit::{self, NodeContext, OpenDisk, Unit, WindDown},
 };
 
 /// How long transfers that are under way may take to finish when a node stops.
@@ -35,6 +39,8 @@ const CRASH_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) struct NodeActors {
     pub directory: Weak<Directory>,
     units: Vec<Addr<Unit>>,
+    /// Those whose disks outlive the node, by name.
+    lasting: Vec<(String, Addr<Unit>)>,
     /// Each writer and reader has its own thread and session, as in a user's process.
     pub clients: Vec<(String, Client)>,
 }
@@ -65,8 +71,12 @@ impl NodeActors {
             failed,
         };
 
-        let mut hosted =
-            Self { directory: Arc::downgrade(&directory), units: Vec::new(), clients: Vec::new() };
+        let mut hosted = Self {
+            directory: Arc::downgrade(&directory),
+            units: Vec::new(),
+            lasting: Vec::new(),
+            clients: Vec::new(),
+        };
         let (mut controller, mut units) = (None, HashMap::new());
         for actor in deployment.actors_on(name) {
             match actor.kind {
@@ -76,18 +86,29 @@ impl NodeActors {
                         Some(Controller::launch(deployment, &actor.name, &directory, failed)?);
                 }
                 ActorKind::Storage => {
+                    let disk = OpenDisk::of(actor, deployment)
+                        .map_err(|error| error.within(format_args!("unit {:?}", actor.name)))?;
+                    let memory_bytes = actor.memory_bytes / GRANULE_BYTES * GRANULE_BYTES;
                     let identity = UnitIdentity {
                         name: actor.name.clone(),
                         incarnation: Incarnation(random_id()),
                         node: name.into(),
                         host: host_id(),
                         address: (!is_home).then(|| node.address.clone()),
-                        capacity_bytes: actor.memory_bytes / GRANULE_BYTES * GRANULE_BYTES,
+                        capacity_bytes: disk.as_ref().map_or(memory_bytes, |disk| {
+                            tensorferry_disk::capacity_bytes(disk.bytes)
+                        }),
+                        disk: disk.as_ref().map(|disk| UnitDisk { id: disk.id, memory_bytes }),
                         writer_link: deployment.client_link(ActorKind::Writer, actor),
                         reader_link: deployment.client_link(ActorKind::Reader, actor),
                     };
-                    let unit = unit::launch(identity, actor.prefault, actor.rdma.clone(), &shared)?;
+                    let is_lasting = disk.as_ref().is_some_and(|disk| !disk.is_temporary);
+                    let unit =
+                        unit::launch(identity, disk, actor.prefault, actor.rdma.clone(), &shared)?;
                     hosted.units.push(unit.address.clone());
+                    hosted
+                        .lasting
+                        .extend(is_lasting.then(|| (actor.name.clone(), unit.address.clone())));
                     units.insert(actor.name.clone(), unit);
                 }
                 ActorKind::Writer | ActorKind::Reader => {
@@ -138,6 +159,16 @@ impl NodeActors {
             quiet_rounds = if transfers == 0 { quiet_rounds + 1 } else { 0 };
             tokio::time::sleep(LAST_MESSAGE_TIME).await;
         }
+        // This has no limit of its own, since rows would be lost with it.
+        let flushes = self.lasting.iter().map(|(name, unit)| async move {
+            if let Err(error) = unit::flush(unit).await {
+                tracing::error!(
+                    unit = name,
+                    "it stops with rows that are not on its disk: {error}"
+                );
+            }
+        });
+        futures::future::join_all(flushes).await;
         for (_, client) in &self.clients {
             client.close().await;
         }

@@ -88,7 +88,7 @@ impl Shortcuts {
             let replier = after::<Fetch>(caller, move |fetched, payload, caller| {
                 finish(fetched.is_ok().then_some(at), payload, caller);
             });
-            unit.send(Fetch { ranges }, Bytes::new(), deadline, replier);
+            unit.send(Fetch { incarnation: None, ranges }, Bytes::new(), deadline, replier);
         });
         self.controller.send(locate, Bytes::new(), deadline, replier);
     }

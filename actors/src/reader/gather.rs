@@ -1,20 +1,28 @@
 //! Turns locations into one read for each unit, and repeats a get until one attempt is whole.
 
-use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    ops::Range,
+    sync::Arc,
+    time::Instant,
+};
 
-use futures::future::try_join_all;
-use tensorferry_memory::{Caching, Target, copy, total_bytes};
+use futures::{TryStreamExt, future::try_join_all, stream};
+use tensorferry_memory::{Caching, Pieces, Target, copy, total_bytes};
 use tensorferry_protocol::{
     Error, ErrorKind, ExtentId, Result, UnitId,
     cluster::{UnitState, UnitView},
     controller::{Locate, Located},
     layout::PutData,
     limits::{HANDSHAKE_TIME, UNIT_PATIENCE},
-    unit::{ExtentRange, Fetch, Pin},
+    unit::{ExtentRange, Fetch, Pin, take_front},
 };
 use tensorferry_transport::{clock, message::Deadline};
 
 use crate::session::{ClientContext, Failed, UnitLink, View, Watchdog, retry};
+
+/// Of a read from a disk: one slice is copied while the disk reads the next.
+const SLICES_AT_ONCE: usize = 2;
 
 /// Why an attempt failed, and at which unit if at any.
 pub(super) struct GetFailure(pub Option<UnitId>, pub Error);
@@ -98,6 +106,8 @@ impl Finder<'_> {
         let is_busy = view.state != UnitState::Down
             && earlier.clone().next_back().is_some_and(|took| took >= HANDSHAKE_TIME);
         let is_over = !is_busy && earlier.next().is_some_and(|first| first > UNIT_PATIENCE);
+        // One with a disk comes back with its rows, or is given up.
+        let is_over = is_over && view.identity.disk.is_none();
         self.failures.push((unit, clock::now()));
         let name = &view.identity.name;
         let error = ErrorKind::Unavailable.error(format!("unit {name:?} is down: {error}"));
@@ -162,6 +172,7 @@ pub(super) struct UnitRead {
     pub link: Arc<UnitLink>,
     pub ranges: Vec<ExtentRange>,
     targets: Vec<Target>,
+    largest_transfer: u64,
 }
 
 /// The reads of one attempt.
@@ -180,6 +191,7 @@ impl Reads {
             link: context.link(&unit.identity),
             ranges: Vec::new(),
             targets: Vec::new(),
+            largest_transfer: unit.identity.largest_transfer(),
         });
         match read.ranges.last_mut() {
             Some(last) if (last.extent, last.range.end) == (part.extent, part.range.start) => {
@@ -220,26 +232,55 @@ impl Reads {
 
 impl UnitRead {
     async fn run(self, context: &ClientContext, deadline: Deadline) -> Result<()> {
-        let Self { link, ranges, mut targets } = self;
+        let Self { link, ranges, targets, largest_transfer } = self;
+        if largest_transfer == u64::MAX {
+            return Self::read(&link, ranges, targets, context, deadline).await;
+        }
+        let (mut ranges, mut targets, mut slices) =
+            (VecDeque::from(ranges), Pieces::new(targets), Vec::new());
+        while !ranges.is_empty() {
+            let (slice, bytes) = take_front(&mut ranges, largest_transfer);
+            slices.push(Ok((slice, targets.take(bytes as usize))));
+        }
+        let read = |(ranges, targets)| Self::read(&link, ranges, targets, context, deadline);
+        Box::pin(stream::iter(slices).try_for_each_concurrent(SLICES_AT_ONCE, read)).await
+    }
+
+    async fn read(
+        link: &UnitLink,
+        ranges: Vec<ExtentRange>,
+        mut targets: Vec<Target>,
+        context: &ClientContext,
+        deadline: Deadline,
+    ) -> Result<()> {
+        let incarnation = link.incarnation;
         let bytes = total_bytes(&targets);
         if link.is_inline(bytes as u64) {
             let began = clock::now();
-            let ((), payload) =
-                link.address.call_with(&Fetch { ranges }, Default::default(), deadline).await?;
+            let ((), payload) = link
+                .address
+                .call_with(
+                    &Fetch { incarnation: Some(incarnation), ranges },
+                    Default::default(),
+                    deadline,
+                )
+                .await?;
             if payload.len() != bytes {
                 return Err(ErrorKind::Protocol
                     .error(format!("{} sent the wrong number of bytes", link.address)));
             }
             copy(&[payload], &mut targets, Caching::Keep);
-            context.moved(&link, None, bytes as u64, Some(began));
+            context.moved(link, None, bytes as u64, Some(began));
             return Ok(());
         }
         let _turn = link.reads.turn(bytes as u64, deadline).await?;
-        let chosen = context.channel(&link, deadline).await?;
-        let grant = link.hold(&chosen, |hold| Pin { hold, ranges, view: false }, deadline).await?;
+        let chosen = context.channel(link, deadline).await?;
+        let grant = link
+            .hold(&chosen, |hold| Pin { incarnation, hold, ranges, view: false }, deadline)
+            .await?;
         let began = clock::now();
         link.checked(&chosen, link.in_time(deadline, chosen.channel.read(grant, targets)).await)?;
-        context.moved(&link, Some(&chosen), bytes as u64, Some(began));
+        context.moved(link, Some(&chosen), bytes as u64, Some(began));
         Ok(())
     }
 }

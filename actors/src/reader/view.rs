@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::future::try_join_all;
 use tensorferry_memory::{Caching, Pieces, copy};
 use tensorferry_protocol::{
-    Result, Transport, UnitId,
+    ErrorKind, Result, Transport, UnitId,
     controller::{Locate, Located},
     layout::ColumnLayout,
     unit::Pin,
@@ -76,7 +76,8 @@ impl Attempt for InPlace {
     }
 }
 
-/// Each column's pieces of shared memory, or None if some unit is not reached over `shm`.
+/// Each column's pieces of shared memory, or None if some unit is not reached over `shm`, or has a
+/// disk and too little memory to lend.
 async fn pin(
     located: &Located,
     finder: &Finder<'_>,
@@ -121,14 +122,26 @@ async fn pin_units(
         let bytes = read.ranges.iter().map(|part| part.range.end - part.range.start).sum();
         let grant = read
             .link
-            .hold(&chosen, |hold| Pin { hold, ranges: read.ranges, view: true }, deadline)
+            .hold(
+                &chosen,
+                |hold| Pin {
+                    incarnation: read.link.incarnation,
+                    hold,
+                    ranges: read.ranges,
+                    view: true,
+                },
+                deadline,
+            )
             .await;
         let grant = grant.map_err(|error| GetFailure(Some(unit), error))?;
         grant.check(bytes as usize)?;
         context.moved(&read.link, Some(&chosen), bytes, None);
         Ok::<_, GetFailure>((unit, Pieces::new(chosen.channel.view(grant)?)))
     });
-    Ok(Some(try_join_all(pins).await?.into_iter().collect()))
+    match try_join_all(pins).await {
+        Err(GetFailure(_, error)) if error.kind() == ErrorKind::Full => Ok(None),
+        pinned => Ok(Some(pinned?.into_iter().collect())),
+    }
 }
 
 /// Adds a column's ranges, and returns how many bytes come from which unit, in order.

@@ -157,6 +157,7 @@ impl Metrics {
             bytes_out: self.bytes_out.load(Relaxed),
             links: Vec::new(),
             memory: None,
+            disk: None,
             served: Vec::new(),
         }
     }

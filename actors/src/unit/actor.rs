@@ -3,7 +3,8 @@
 use std::{rc::Rc, sync::Arc};
 
 use actix::{Actor, Addr, Context, Handler, Message};
-use tensorferry_memory::{Arena, Pinned};
+use tensorferry_disk::{Disk, Pin};
+use tensorferry_memory::Arena;
 use tensorferry_protocol::{ErrorKind, RdmaSettings, Result};
 use tensorferry_transport::{Gateway, clock};
 use tokio::sync::{Notify, oneshot};
@@ -12,6 +13,7 @@ use super::{
     clients::{Clients, Holding},
     copier::Copier,
     state::State,
+    waiting::Waiting,
     warmer::Warmer,
 };
 use crate::runtime::{Disconnected, Metrics};
@@ -20,6 +22,8 @@ pub(crate) struct Unit {
     pub(super) state: State,
     pub(super) clients: Clients,
     pub(super) arena: Arc<Arena>,
+    pub(super) disk: Option<Arc<Disk>>,
+    pub(super) waiting: Waiting,
     pub(super) gateway: Arc<Gateway>,
     pub(super) rdma: RdmaSettings,
     pub(super) warmer: Warmer,
@@ -30,10 +34,16 @@ pub(crate) struct Unit {
 
 impl Actor for Unit {
     type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        self.start_ticks(context);
+    }
 }
 
 impl Unit {
-    pub(super) fn report_if_due(&mut self) {
+    /// Does what has become possible. It follows each message.
+    pub(super) fn go_on(&mut self, context: &Context<Self>) {
+        self.drive_disk(context);
         if self.state.take_report_due() {
             self.report_now.notify_one();
         }
@@ -54,6 +64,7 @@ impl Handler<Step> for Unit {
 
     fn handle(&mut self, Step(work): Step, context: &mut Context<Self>) {
         work(self, context);
+        self.go_on(context);
     }
 }
 
@@ -69,12 +80,12 @@ pub(super) async fn on_unit<T: Send + 'static>(
 /// Unpins when the last user of a hold lets go, on whichever thread that is.
 pub(super) struct PinGuard(Option<Unpin>, Addr<Unit>);
 
-struct Unpin(Pinned, Option<Holding>);
+struct Unpin(Pin, Option<Holding>);
 
 impl PinGuard {
     /// A pin for the unit's own work has no `holding`.
-    pub(super) fn new(pinned: Pinned, holding: Option<Holding>, unit: Addr<Unit>) -> Self {
-        Self(Some(Unpin(pinned, holding)), unit)
+    pub(super) fn new(pin: Pin, holding: Option<Holding>, unit: Addr<Unit>) -> Self {
+        Self(Some(Unpin(pin, holding)), unit)
     }
 }
 
@@ -91,10 +102,10 @@ impl Drop for PinGuard {
 impl Handler<Unpin> for Unit {
     type Result = ();
 
-    fn handle(&mut self, Unpin(pinned, holding): Unpin, _: &mut Context<Self>) {
+    fn handle(&mut self, Unpin(pin, holding): Unpin, context: &mut Context<Self>) {
         holding.into_iter().for_each(|holding| self.clients.release(holding, clock::now()));
-        self.state.unpin(pinned);
-        self.report_if_due();
+        self.state.unpin(pin, clock::now());
+        self.go_on(context);
     }
 }
 
@@ -104,6 +115,7 @@ impl Handler<Disconnected> for Unit {
     fn handle(&mut self, Disconnected(peer): Disconnected, _: &mut Context<Self>) {
         self.gateway.disconnected(peer);
         self.clients.disconnect(peer);
+        self.call_off(|caller| caller.peer == peer);
     }
 }
 
@@ -119,6 +131,6 @@ impl Handler<WindDown> for Unit {
 
     fn handle(&mut self, _: WindDown, _: &mut Context<Self>) -> usize {
         self.state.refuse_writes();
-        self.gateway.transfers()
+        self.gateway.transfers() + self.waiting.len()
     }
 }

@@ -35,6 +35,7 @@ struct Served {
 pub(super) struct Clients {
     by_peer: HashMap<PeerId, Served>,
     last_hold: u64,
+    viewed_bytes: u64,
 }
 
 impl Clients {
@@ -71,6 +72,7 @@ impl Clients {
         served.pinned_bytes += bytes;
         if access == Access::View {
             served.meter.add(bytes, None, now);
+            self.viewed_bytes += bytes;
         }
         Holding { peer, number }
     }
@@ -79,8 +81,9 @@ impl Clients {
         let Some(served) = self.by_peer.get_mut(&peer) else { return };
         let Some((began, bytes, access)) = served.holds.remove(&number) else { return };
         served.pinned_bytes -= bytes;
-        if access != Access::View {
-            served.meter.add(bytes, Some(began), now);
+        match access {
+            Access::View => self.viewed_bytes -= bytes,
+            _ => served.meter.add(bytes, Some(began), now),
         }
         self.forget_if_done(peer);
     }
@@ -94,6 +97,10 @@ impl Clients {
         if self.by_peer.get(&peer).is_some_and(|at| !at.is_connected && at.holds.is_empty()) {
             self.by_peer.remove(&peer);
         }
+    }
+
+    pub(super) fn viewed_bytes(&self) -> u64 {
+        self.viewed_bytes
     }
 
     pub(super) fn largest_pin(&self) -> Option<(String, u64)> {

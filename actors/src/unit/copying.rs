@@ -1,6 +1,6 @@
 //! Fetches extents from another unit on the controller's order, as any reader would.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use actix::{Addr, AsyncContext, Context};
 use tensorferry_memory::Keepalive;
@@ -9,12 +9,18 @@ use tensorferry_protocol::{
     cluster::CopyOrder,
     copies::ListLiveRanges,
     limits::{CALL_TIME, MIB},
-    unit::{ExtentRange, Pin},
+    unit::{ExtentRange, Pin, take_front},
 };
-use tensorferry_transport::message::{Address, Deadline};
+use tensorferry_transport::{
+    clock,
+    message::{Address, Deadline},
+};
 use tokio::time::Instant;
 
-use super::actor::{PinGuard, Unit, on_unit};
+use super::{
+    actor::{PinGuard, Unit},
+    waiting::{flushed, until},
+};
 use crate::session::{Failed, Links, UnitLink, retry};
 
 /// One step of a copy moves at most this much, and takes at most this share of a second.
@@ -74,23 +80,27 @@ impl Job {
         let extents = self.order.extents.clone();
         let whole = extents.iter().map(|&(extent, bytes)| ExtentRange { extent, range: 0..bytes });
         let outline = self.outline(whole.collect()).await?;
-        let begin = self.on_unit(move |unit, context| {
-            let (parts, pins) = unit.state.begin_copies(&extents, &outline)?;
+        let begin = self.until(move |unit, context| {
+            let begun = unit.state.begin_copies(&extents, &outline)?;
+            unit.waiting.needs_room |= begun.is_none();
             unit.warmer.stay_ahead_of(unit.state.store().high_water());
-            let pins =
-                pins.into_iter().map(|pinned| PinGuard::new(pinned, None, context.address()));
-            Result::<(_, Keepalive)>::Ok((parts, Arc::new(Vec::from_iter(pins))))
+            let guard = |pin| PinGuard::new(pin, None, context.address());
+            Ok(begun.map(|(parts, pins)| (parts, Vec::from_iter(pins.into_iter().map(guard)))))
         });
-        let (mut parts, pins) = begin.await??;
+        let (mut parts, pins) = begin.await?;
+        let pins: Keepalive = Arc::new(pins);
 
         let rate = self.order.bytes_per_second.max(STEPS_PER_SECOND);
+        let step_bytes =
+            STEP_BYTES.min(rate / STEPS_PER_SECOND).min(self.order.source.largest_transfer());
         while !parts.is_empty() {
-            let (step, bytes) = take_front(&mut parts, STEP_BYTES.min(rate / STEPS_PER_SECOND));
+            let (step, bytes) = take_front(&mut parts, step_bytes);
             let due = Instant::now() + Duration::from_secs_f64(bytes as f64 / rate as f64);
             self.fetch(step, &pins).await?;
             tokio::time::sleep_until(due).await;
         }
-        Ok(())
+        let mark = self.on_unit(|unit, _| unit.state.persist_copies(clock::now())).await?;
+        flushed(&self.unit, mark).await
     }
 
     /// Fills what the source still has of `parts`, and frees the rest.
@@ -116,10 +126,15 @@ impl Job {
     async fn read(&self, ranges: Vec<ExtentRange>, pins: Keepalive) -> Result<()> {
         let (source, deadline) = (&self.source, Deadline::after(CALL_TIME));
         let chosen = source.channel(deadline).await?;
-        let pin = |hold| Pin { hold, ranges: ranges.clone(), view: false };
+        let pin = |hold| Pin {
+            incarnation: source.incarnation,
+            hold,
+            ranges: ranges.clone(),
+            view: false,
+        };
         let grant = source.hold(&chosen, pin, deadline).await?;
         let targets = self.on_unit(move |unit, _| {
-            let spans = unit.state.store().locate_copies(&ranges);
+            let spans = unit.state.store().locate_copies(&ranges)?;
             unit.metrics.received(tensorferry_memory::total_bytes(&spans) as u64);
             unit.arena.targets(&spans, &pins)
         });
@@ -132,30 +147,24 @@ impl Job {
         self.source.address.call(&outline, Deadline::after(CALL_TIME)).await
     }
 
-    /// The work is skipped if the copy has been called off.
     async fn on_unit<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Unit, &Context<Unit>) -> T + Send + 'static,
     ) -> Result<T> {
-        let id = (self.order.registration, self.order.number);
-        let step = on_unit(&self.unit, move |unit, context| {
-            (unit.state.copy() == Some(id)).then(|| work(unit, context))
-        });
-        step.await?.ok_or_else(|| ErrorKind::Closed.error("the copy was called off"))
+        let mut work = Some(work);
+        self.until(move |unit, context| Ok(work.take().map(|work| work(unit, context)))).await
     }
-}
 
-/// Takes at most `most` bytes off the front, and also returns how many that is.
-fn take_front(parts: &mut VecDeque<ExtentRange>, most: u64) -> (Vec<ExtentRange>, u64) {
-    let (mut taken, mut bytes) = (Vec::new(), 0);
-    while let Some(ExtentRange { extent, range }) = parts.front_mut().filter(|_| bytes < most) {
-        let end = range.end.min(range.start + (most - bytes));
-        bytes += end - range.start;
-        taken.push(ExtentRange { extent: *extent, range: range.start..end });
-        range.start = end;
-        if range.is_empty() {
-            parts.pop_front();
-        }
+    /// The step is skipped if the copy has been called off.
+    async fn until<T: Send + 'static>(
+        &self,
+        mut step: impl FnMut(&mut Unit, &Context<Unit>) -> Result<Option<T>> + Send + 'static,
+    ) -> Result<T> {
+        let id = (self.order.registration, self.order.number);
+        until(&self.unit, move |unit, _, context| match unit.state.copy() == Some(id) {
+            true => step(unit, context),
+            false => Err(ErrorKind::Closed.error("the copy was called off")),
+        })
+        .await
     }
-    (taken, bytes)
 }

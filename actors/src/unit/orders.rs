@@ -51,7 +51,9 @@ impl Follower {
         let mut orders = None;
         loop {
             let poll = on_unit(&self.unit, |unit, context| {
-                if let Some(order) = orders.and_then(|orders| unit.state.carry_out(orders)) {
+                if let Some(order) =
+                    orders.and_then(|orders| unit.state.carry_out(orders, clock::now()))
+                {
                     unit.start_copy(order, context);
                 }
                 let mut poll = unit.state.poll(clock::now());

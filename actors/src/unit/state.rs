@@ -1,20 +1,24 @@
 //! A unit's decisions, as a plain state machine: no I/O, no clock, no async and no payload.
 
 mod copies;
+mod disk;
 #[cfg(test)]
 mod tests;
 
 use std::time::Instant;
 
-use tensorferry_memory::{ExtentStore, Pinned};
+use tensorferry_disk::{Pin, Store};
 use tensorferry_protocol::{
     ErrorKind, ExtentId, Incarnation, PutId, Result,
     cluster::{
-        CopyOrder, Mismatch, Order, Orders, PollOrders, RegisterUnit, Registration, UnitIdentity,
+        CopyOrder, Epoch, Mismatch, Order, Orders, PollOrders, RegisterUnit, Registration,
+        UnitIdentity,
     },
     limits::HEARTBEAT_INTERVAL,
     unit::{ExtentRange, Spans},
 };
+
+use self::disk::DiskProgress;
 
 const UNDECIDED_PER_REPORT: usize = 4096;
 
@@ -23,7 +27,9 @@ pub(super) type CopyId = (Registration, u64);
 
 pub(super) struct State {
     identity: UnitIdentity,
-    store: ExtentStore,
+    store: Store,
+    /// The run of a controller whose extents it has.
+    followed: Option<Epoch>,
     registration: Option<Registration>,
     /// How many orders of that registration have been carried out.
     done: u64,
@@ -38,6 +44,7 @@ pub(super) struct State {
     /// What the controller has yet to hear of.
     mismatch: Mismatch,
     copy: Option<(CopyId, Vec<ExtentId>)>,
+    disk: DiskProgress,
 }
 
 /// A new extent that a client asks for.
@@ -50,9 +57,10 @@ pub(super) struct NewExtent {
 }
 
 impl State {
-    pub(super) fn new(identity: UnitIdentity) -> Self {
+    pub(super) fn new(identity: UnitIdentity, store: Store, followed: Option<Epoch>) -> Self {
         Self {
-            store: ExtentStore::new(identity.capacity_bytes),
+            store,
+            followed,
             identity,
             registration: None,
             done: 0,
@@ -63,6 +71,7 @@ impl State {
             next_listing: None,
             mismatch: Mismatch::default(),
             copy: None,
+            disk: DiskProgress::default(),
         }
     }
 
@@ -70,8 +79,12 @@ impl State {
         &self.identity.name
     }
 
-    pub(super) fn store(&self) -> &ExtentStore {
+    pub(super) fn store(&self) -> &Store {
         &self.store
+    }
+
+    pub(super) fn identity(&self) -> &UnitIdentity {
+        &self.identity
     }
 
     /// Whether it is full enough for anyone to ask what fills it.
@@ -94,11 +107,18 @@ impl State {
         if self.is_stopping { Err(ErrorKind::Unavailable.error("it is stopping")) } else { Ok(()) }
     }
 
-    pub(super) fn create(&mut self, extent: NewExtent, now: Instant) -> Result<Spans> {
+    /// None if it must wait for the disk, as it does behind any call that `is_waiting` for memory.
+    pub(super) fn create(
+        &mut self,
+        extent: NewExtent,
+        is_waiting: bool,
+        now: Instant,
+    ) -> Result<Option<Spans>> {
         self.check_incarnation(extent.meant_for)?;
         self.check_running()?;
         let spans = match self.keeps_room && !extent.has_turn {
             true => Err(ErrorKind::Full.error("an older put is waiting for room")),
+            false if is_waiting => Ok(None),
             false => self.store.create(extent.id, extent.bytes, now),
         };
         let is_tight = self.store.free_bytes() < self.identity.capacity_bytes / 2;
@@ -106,21 +126,29 @@ impl State {
         spans
     }
 
-    pub(super) fn pin(&mut self, ranges: &[ExtentRange]) -> Result<(Pinned, Spans)> {
+    pub(super) fn filled(&mut self, extent: ExtentId, now: Instant) {
+        self.store.filled(extent, now);
+    }
+
+    pub(super) fn pin_new(&mut self, extent: ExtentId, bytes: u64) -> Result<Pin> {
+        self.store.pin_new(extent, bytes)
+    }
+
+    pub(super) fn pin(&mut self, ranges: &[ExtentRange]) -> Result<Option<(Pin, Spans)>> {
         self.store.pin(ranges)
     }
 
-    pub(super) fn unpin(&mut self, pinned: Pinned) {
-        self.reclaim(|store| store.unpin(pinned));
+    pub(super) fn unpin(&mut self, pin: Pin, now: Instant) {
+        self.reclaim(|store| store.unpin(pin, now));
     }
 
     /// Drops a put that its writer will not commit.
     pub(super) fn abandon(&mut self, put: PutId) {
-        self.reclaim(|store| store.discard(put));
+        self.reclaim(|store| store.change(|extents| extents.discard(put)));
     }
 
     /// Makes a change that the controller did not order, and so has to be told of if writers wait.
-    fn reclaim(&mut self, change: impl FnOnce(&mut ExtentStore)) {
+    fn reclaim(&mut self, change: impl FnOnce(&mut Store)) {
         let before = self.store.free_bytes();
         change(&mut self.store);
         self.report_is_due |= self.is_wanted && self.store.free_bytes() > before;
@@ -135,29 +163,35 @@ impl State {
         RegisterUnit {
             identity: self.identity.clone(),
             free_bytes: self.store.free_bytes(),
-            followed: self.registration.map(|registration| registration.epoch),
+            followed: self.followed,
+            is_recovering: self.store.has_disk() && self.registration.is_none(),
         }
     }
 
     /// Takes the reply to [`Self::register`].
     pub(super) fn adopt(&mut self, registration: Registration) -> Result<()> {
         let epoch = registration.epoch;
-        match self.registration.map(|known| known.epoch) {
+        match self.followed {
             Some(known) if known.catalog != epoch.catalog => {
-                tracing::warn!(
-                    unit = self.name(),
-                    "the controller started empty; dropping all data"
-                );
+                if self.store.extents().kept_extents() > 0 {
+                    tracing::warn!(
+                        unit = self.name(),
+                        "the controller started empty; dropping all data"
+                    );
+                }
                 // An undecided extent may belong to the new controller, which will rule on it.
-                self.store.free_kept();
+                self.store.change(|extents| extents.free_kept());
             }
             Some(known) if known.number > epoch.number => {
                 return Err(ErrorKind::Stale.error("that controller has been succeeded"));
             }
             _ => {}
         }
+        if self.followed.replace(epoch) != Some(epoch) {
+            self.store.follow(epoch);
+        }
         if self.registration.replace(registration) != Some(registration) {
-            (self.done, self.keeps_room, self.mismatch) = Default::default();
+            (self.done, self.keeps_room, self.mismatch, self.disk) = Default::default();
             self.stop_copy();
         }
         Ok(())
@@ -169,9 +203,10 @@ impl State {
             && let Some(time) = now.checked_sub(HEARTBEAT_INTERVAL)
         {
             self.next_listing = Some(now + HEARTBEAT_INTERVAL / 2);
-            undecided.extend(self.store.undecided_since(time).take(UNDECIDED_PER_REPORT));
+            undecided.extend(self.store.extents().undecided_since(time).take(UNDECIDED_PER_REPORT));
             undecided.dedup();
         }
+        self.mismatch.damaged.append(&mut self.disk.damaged);
         PollOrders {
             registration: self.registration.expect("it polls only once it has registered"),
             done: self.done,
@@ -180,6 +215,7 @@ impl State {
             largest_pin: None,
             undecided,
             mismatch: self.mismatch.clone(),
+            disk: self.disk_report(),
         }
     }
 
@@ -187,6 +223,7 @@ impl State {
     pub(super) fn carry_out(
         &mut self,
         Orders { first, orders, keep_room }: Orders,
+        now: Instant,
     ) -> Option<CopyOrder> {
         (self.keeps_room, self.mismatch) = (keep_room, Mismatch::default());
         let mut copy = None;
@@ -195,16 +232,22 @@ impl State {
             self.done += 1;
             match order {
                 Order::Keep(put) => {
-                    if !self.store.keep(put) {
+                    if !self.store.keep(put, now) {
                         self.report_bug(format_args!(
                             "it freed {put:?}, which a later order keeps"
                         ));
                     }
                 }
-                Order::Discard(put) => self.store.discard(put),
-                Order::FreeRange(extent, range) => self.store.free_range(extent, range),
-                Order::Free(extent) => self.store.free(extent),
-                Order::Retain(inventory) => self.store.retain(&inventory),
+                Order::Discard(put) => self.store.change(|all| all.discard(put)),
+                Order::FreeRange(extent, range) => {
+                    self.store.change(|all| all.free_range(extent, range))
+                }
+                Order::Free(extent) => self.store.change(|all| all.free(extent)),
+                Order::Retain(inventory) => {
+                    self.mismatch.missing.extend(self.store.retain(&inventory, now))
+                }
+                Order::Flush(number) => self.begin_flush(number, now),
+                Order::ReadAhead(ranges) => self.store.read_ahead(ranges),
                 Order::Copy(order) => copy = self.accept_copy(*order),
                 Order::Check(extents) => self.check(extents),
                 Order::Count(count) => self.check_count(count),
@@ -214,7 +257,7 @@ impl State {
     }
 
     fn check(&mut self, mut extents: Vec<(ExtentId, u64)>) {
-        extents.retain(|&(extent, bytes)| self.store.live_bytes(extent) < bytes);
+        extents.retain(|&(extent, bytes)| self.store.extents().live_bytes(extent) < bytes);
         if let [(first, _), others @ ..] = &extents[..] {
             let more = others.len();
             self.report_bug(format_args!("it lacks {first:?} and {more} more that rows use"));
@@ -223,7 +266,7 @@ impl State {
     }
 
     fn check_count(&mut self, expected: u64) {
-        let count = self.store.kept_extents();
+        let count = self.store.extents().kept_extents();
         if count > expected {
             self.report_bug(format_args!("it holds {count} extents, and rows use {expected}"));
             self.mismatch.has_surplus = true;

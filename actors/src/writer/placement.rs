@@ -30,6 +30,7 @@ pub(super) struct Candidate<'a> {
     pub host: HostId,
     /// In whole granules. 0 if it takes no data.
     pub room_bytes: u64,
+    pub largest_extent: u64,
     pub distance: u8,
 }
 
@@ -61,6 +62,7 @@ impl<'a> Placer<'a> {
             domain: separation.domain(&unit.identity),
             host: unit.identity.host,
             room_bytes: room_bytes(unit) / GRANULE_BYTES * GRANULE_BYTES,
+            largest_extent: unit.identity.largest_transfer(),
             distance: distance(unit),
         });
         Self { policy: cluster.placement, replicas: cluster.replicas, turn, units: units.collect() }
@@ -130,6 +132,7 @@ impl<'a> Placer<'a> {
             room =
                 self.most_that_leaves_room(&copies, self.shared_room(&copies).min(wanted), left)?;
         }
+        room = copies.iter().map(|&unit| self.units[unit].largest_extent).fold(room, u64::min);
         copies.iter().for_each(|&unit| self.units[unit].room_bytes -= room);
         Some((bytes.min(room), copies))
     }

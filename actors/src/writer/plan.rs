@@ -159,6 +159,7 @@ mod tests {
             domain: FailureDomain::Node(node),
             host: HostId(0),
             room_bytes: room * MIB,
+            largest_extent: u64::MAX,
             distance,
         });
         let extents =

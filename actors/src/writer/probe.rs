@@ -42,12 +42,14 @@ impl Operation for Probe {
         let (put, bytes) =
             (PutId { session: id.session, sequence: id.sequence }, source.len() as u64);
         let extent = PlannedExtent { bytes, copies: [copy][..].into(), sources: vec![source] };
-        send(context, put, &[extent], units, false, deadline).await.map_err(|(_, error)| error)?;
+        send(context, put, &[extent], units, false, false, deadline)
+            .await
+            .map_err(|(_, error)| error)?;
         let link = context.link(&units[copy].identity);
         if let Some(echo) = echo {
             let ranges = vec![ExtentRange { extent: ExtentId { put, index: 0 }, range: 0..bytes }];
             let chosen = context.channel(&link, deadline).await?;
-            let pin = |hold| Pin { hold, ranges, view: false };
+            let pin = |hold| Pin { incarnation: link.incarnation, hold, ranges, view: false };
             let grant = link.hold(&chosen, pin, deadline).await?;
             link.in_time(deadline, chosen.channel.read(grant, vec![echo])).await?;
         }

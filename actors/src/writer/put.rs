@@ -167,7 +167,9 @@ impl PutUnderWay<'_> {
         });
         commit.change.put_data = (bytes > 0).then(|| PutData { id, extents: placed.collect() });
         commit.change_id = change_id;
-        if let Some(shortcut) = Shortcut::find(context, &self.commit.change, &extents, units) {
+        if let Some(shortcut) =
+            Shortcut::find(context, &self.commit.change, &extents, &self.view.cluster)
+        {
             let put = shortcut.put(context, &self.commit, has_turn, deadline).await;
             if let Some(committed) = put.map_err(PutFailure::Commit)? {
                 return Ok(committed);
@@ -177,7 +179,9 @@ impl PutUnderWay<'_> {
         let is_used = |at| extents.iter().any(|extent| extent.copies.contains(&at));
         let watchdog = context.write_watchdog(&self.view, is_used, self.failures.len());
         let started = clock::now();
-        let sent = watchdog.guard(send(context, id, &extents, units, has_turn, deadline)).await;
+        let sent = watchdog
+            .guard(send(context, id, &extents, units, self.view.cluster.sync, has_turn, deadline))
+            .await;
         sent.map_err(|(unit, error)| {
             if error.kind() == ErrorKind::Full {
                 return PutFailure::NoRoom { bytes };
@@ -261,11 +265,13 @@ impl PutUnderWay<'_> {
     }
 
     /// A cluster with replicas is meant to be mended while its calls wait, a slow unit that the
-    /// controller still hears from may only be busy, and a drained one may be about to restart.
+    /// controller still hears from may only be busy, and one that is drained or has a disk may be
+    /// about to restart.
     fn waits_for_units(&self) -> bool {
         let (cluster, suspects) = (&self.view.cluster, &self.context.session.suspects);
         let is_busy = |unit: &UnitView| {
             unit.state == UnitState::Draining
+                || unit.identity.disk.is_some()
                 || unit.state == UnitState::Up
                     && (self.slow_units.contains(&unit.id) || suspects.contains(&unit.identity))
         };

@@ -3,16 +3,23 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
-use futures::future::{join_all, try_join_all};
+use futures::{
+    TryStreamExt,
+    future::{join_all, try_join_all},
+    stream,
+};
 use tensorferry_protocol::{
     Error, ExtentId, PutId, Result, UnitId,
     cluster::UnitView,
-    unit::{Abandon, Reserve, StoreInline},
+    unit::{Abandon, Persist, Reserve, StoreInline},
 };
 use tensorferry_transport::{ChosenChannel, Grant, clock, message::Deadline};
 
 use super::plan::PlannedExtent;
 use crate::session::{ClientContext, UnitLink};
+
+/// Of a put's extents, where some go to a disk.
+const EXTENTS_AT_ONCE: usize = 16;
 
 /// Extents that units may have, and that no commit will name. Dropping this frees them.
 struct Uncommitted {
@@ -29,18 +36,20 @@ impl Drop for Uncommitted {
 /// One copy of one extent.
 struct Delivery<'a> {
     unit: UnitId,
+    has_disk: bool,
     link: Arc<UnitLink>,
     id: ExtentId,
     extent: &'a PlannedExtent,
 }
 
 /// Once this succeeds, only the controller can free the extents, since a commit may be on its way.
-/// On failure it also says which unit failed.
+/// With `sync` they are on their units' disks by then. On failure it also says which unit failed.
 pub(super) async fn send(
     context: &ClientContext,
     put: PutId,
     extents: &[PlannedExtent],
     units: &[UnitView],
+    sync: bool,
     has_turn: bool,
     deadline: Deadline,
 ) -> Result<(), (UnitId, Error)> {
@@ -50,6 +59,7 @@ pub(super) async fn send(
         let copies = extent.copies.iter().map(|&copy| &units[copy]);
         deliveries.extend(copies.map(|unit| Delivery {
             unit: unit.id,
+            has_disk: unit.identity.disk.is_some(),
             link: context.link(&unit.identity),
             id,
             extent,
@@ -71,7 +81,24 @@ pub(super) async fn send(
         units: deliveries.iter().map(|delivery| delivery.link.clone()).collect(),
     };
 
-    // No large payload moves until every unit has made room, so a refusal wastes little.
+    match deliveries.iter().any(|delivery| delivery.has_disk) {
+        true => Box::pin(deliver_each(context, &deliveries, has_turn, deadline)).await?,
+        false => deliver_together(context, &deliveries, has_turn, deadline).await?,
+    }
+    if sync {
+        Box::pin(persist(&deliveries, deadline)).await?;
+    }
+    uncommitted.units.clear();
+    Ok(())
+}
+
+/// No large payload moves until every unit has made room, so a refusal wastes little.
+async fn deliver_together(
+    context: &ClientContext,
+    deliveries: &[Delivery<'_>],
+    has_turn: bool,
+    deadline: Deadline,
+) -> Result<(), (UnitId, Error)> {
     let reserved =
         join_all(deliveries.iter().map(|delivery| delivery.reserve(context, has_turn, deadline)))
             .await;
@@ -81,9 +108,39 @@ pub(super) async fn send(
             transfers.push(delivery.transfer(context, chosen, grant, deadline));
         }
     }
-    try_join_all(transfers).await?;
-    uncommitted.units.clear();
-    Ok(())
+    try_join_all(transfers).await.map(drop)
+}
+
+/// A disk makes room for later extents by writing the earlier ones, so none may wait unfilled.
+async fn deliver_each(
+    context: &ClientContext,
+    deliveries: &[Delivery<'_>],
+    has_turn: bool,
+    deadline: Deadline,
+) -> Result<(), (UnitId, Error)> {
+    let positions = stream::iter((0..deliveries.len()).map(Ok));
+    let delivered = positions.try_for_each_concurrent(EXTENTS_AT_ONCE, |at| async move {
+        let delivery = &deliveries[at];
+        let reserved = delivery.reserve(context, has_turn, deadline).await;
+        match reserved.map_err(|error| (delivery.unit, error))? {
+            Some((chosen, grant)) => delivery.transfer(context, chosen, grant, deadline).await,
+            None => Ok(()),
+        }
+    });
+    delivered.await
+}
+
+async fn persist(deliveries: &[Delivery<'_>], deadline: Deadline) -> Result<(), (UnitId, Error)> {
+    let mut requests = BTreeMap::new();
+    for Delivery { unit, link, id, .. } in deliveries.iter().filter(|delivery| delivery.has_disk) {
+        let request =
+            || (link.clone(), Persist { incarnation: link.incarnation, extents: Vec::new() });
+        requests.entry(*unit).or_insert_with(request).1.extents.push(*id);
+    }
+    let calls = requests.into_iter().map(|(unit, (link, request))| async move {
+        link.address.call(&request, deadline).await.map_err(|error| (unit, error))
+    });
+    try_join_all(calls).await.map(drop)
 }
 
 impl Delivery<'_> {

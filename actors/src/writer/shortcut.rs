@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tensorferry_protocol::{
     ExtentId, PutId, Result,
-    cluster::UnitView,
+    cluster::ClusterView,
     controller::{Commit, Committed},
     session::SessionChange,
     shortcut::{StoreAndCommit, Withdraw},
@@ -28,12 +28,13 @@ impl<'a> Shortcut<'a> {
         context: &ClientContext,
         commit: &Commit,
         extents: &'a [PlannedExtent],
-        units: &[UnitView],
+        cluster: &ClusterView,
     ) -> Option<Self> {
         let [extent] = extents else { return None };
         let [copy] = extent.copies[..] else { return None };
-        let unit = &units[copy].identity;
-        let link = (unit.address.is_none() && commit.rows.count() <= MOST_ROWS)
+        let unit = &cluster.units[copy].identity;
+        let awaits_disk = cluster.sync && unit.disk.is_some();
+        let link = (unit.address.is_none() && !awaits_disk && commit.rows.count() <= MOST_ROWS)
             .then(|| context.link(unit))?;
         link.is_inline(extent.bytes).then_some(Self { link, extent })
     }

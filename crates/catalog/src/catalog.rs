@@ -17,6 +17,7 @@ use crate::{
         checkpoints::Checkpoints,
         drains::Drains,
         earlier_peers::EarlierPeers,
+        flushes::Flushes,
         grace_periods::GracePeriods,
         jobs::Jobs,
         journal_progress::JournalProgress,
@@ -39,6 +40,8 @@ use crate::{
 pub struct Settings {
     pub placement: Placement,
     pub replicas: u32,
+    /// Whether a put must be on its units' disks before it is committed.
+    pub sync: bool,
     /// How long a session may be silent before it is closed, and what it held comes back.
     pub session_silence: Duration,
     /// How long a unit may be silent before its copies no longer count.
@@ -53,6 +56,7 @@ impl Default for Settings {
         Self {
             placement: Placement::default(),
             replicas: 1,
+            sync: false,
             session_silence: limits::SESSION_SILENCE,
             unit_timeout: limits::UNIT_TIMEOUT,
             copy_bytes_per_second: limits::COPY_BYTES_PER_SECOND,
@@ -78,6 +82,7 @@ pub struct Catalog {
     pub(crate) earlier_peers: EarlierPeers,
     pub(crate) connections: UnitConnections,
     pub(crate) grace_periods: GracePeriods,
+    pub(crate) flushes: Flushes,
     pub(crate) moves: Moves,
     pub(crate) drains: Drains,
     pub(crate) space_waiters: SpaceWaiters,
@@ -115,6 +120,7 @@ impl Catalog {
             earlier_peers: EarlierPeers::default(),
             connections: UnitConnections::new(epoch),
             grace_periods: GracePeriods::default(),
+            flushes: Flushes::default(),
             moves: Moves::default(),
             drains: Drains::default(),
             space_waiters: SpaceWaiters::default(),

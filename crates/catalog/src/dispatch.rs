@@ -141,6 +141,7 @@ impl Catalog {
         self.serve_space_waiters();
         // Making space may have evicted rows.
         self.wake_row_waiters();
+        self.finish_flushes();
         self.wake_units();
     }
 }

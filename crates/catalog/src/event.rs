@@ -57,7 +57,7 @@ macro_rules! with_requests {
         $crate::with_requests! { @ $then
             asked:
                 session::{Greet, OpenSession, Heartbeat, CloseSession}
-                cluster::{ViewCluster, RegisterUnit, PollOrders}
+                cluster::{ViewCluster, RegisterUnit, PollOrders, Flush}
                 copies::{ReportCopy, Drain, ReportStopped, ViewRedundancy}
                 controller::{Locate, AwaitRoom}
                 back_pressure::{AwaitLimit}

@@ -9,7 +9,13 @@ use crate::{
 };
 
 fn save(folder: &Path, metadata: &str) {
-    let view = ClusterView { version: 1, placement: Placement::Spread, replicas: 1, units: vec![] };
+    let view = ClusterView {
+        version: 1,
+        placement: Placement::Spread,
+        replicas: 1,
+        sync: false,
+        units: vec![],
+    };
     let layout = Layout::new(PartitionsSnapshot::default(), &view, &[]).unwrap();
     Draft::begin(folder, metadata.into()).unwrap().publish(&layout, &[]).unwrap();
 }

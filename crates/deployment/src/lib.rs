@@ -18,7 +18,7 @@ mod write;
 pub use address::{
     DEFAULT_PORT, host_and_port, is_loopback, is_wildcard, parse_address, parse_http_address,
 };
-pub use model::{Actor, Affinity, ClusterSettings, Deployment, Labels, LinkRule, Node, Ssh};
+pub use model::{Actor, Affinity, ClusterSettings, Deployment, Disk, Labels, LinkRule, Node, Ssh};
 pub use quantity::{format_size, parse_duration, parse_size};
 pub use source::{Format, read_text, read_token};
 pub use survival::Survival;

@@ -112,10 +112,19 @@ pub struct Actor {
     pub affinity: Affinity,
     /// The size of a storage unit's arena, and 0 for other kinds.
     pub memory_bytes: u64,
+    pub disk: Option<Disk>,
     /// Commits the whole arena at the start.
     pub prefault: bool,
     /// The actor's own settings, with the gaps filled from its node's.
     pub rdma: RdmaSettings,
+}
+
+/// Where a storage unit keeps its rows, with its memory as their cache.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Disk {
+    pub bytes: u64,
+    /// The unit has a folder of its own name in it.
+    pub dir: PathBuf,
 }
 
 /// One `[[link]]` entry. Each end is an actor's name, its entry's name, or its kind.
@@ -162,6 +171,7 @@ impl Deployment {
             node: node.name.clone(),
             affinity: Affinity::default(),
             memory_bytes: 0,
+            disk: None,
             prefault: false,
             rdma: RdmaSettings::default(),
         };

@@ -196,6 +196,7 @@ fn group(mut entry: TableReader) -> Result<ActorGroup> {
         node: String::new(),
         affinity: Affinity { node, labels, soft: soft.unwrap_or(false) },
         memory_bytes: memory_bytes.unwrap_or(0),
+        disk: None,
         prefault: entry.flag("prefault")?,
         rdma: rdma(&mut entry)?,
     };

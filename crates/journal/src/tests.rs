@@ -68,6 +68,7 @@ impl Running {
 
     fn join(&mut self, name: String) -> UnitId {
         let identity = UnitIdentity {
+            disk: None,
             node: name.clone(),
             address: Some(name.clone()),
             name,
@@ -77,7 +78,8 @@ impl Running {
             writer_link: Default::default(),
             reader_link: Default::default(),
         };
-        self.ask(RegisterUnit { identity, free_bytes: 4096, followed: None }).unit
+        self.ask(RegisterUnit { identity, free_bytes: 4096, followed: None, is_recovering: false })
+            .unit
     }
 
     /// A little of everything, under names that end in `round`.

@@ -1,4 +1,4 @@
-//! Which ranges of an arena are free.
+//! Which ranges of an arena, or of a file, are free.
 //!
 //! The range allocators on crates.io search linearly, stop at 4 GiB, or take back only whole
 //! allocations. This one is an index by size over a `RangeSet`.
@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, ops::Range};
 
 use rangemap::RangeSet;
 
-pub(crate) struct Allocator {
+pub struct Allocator {
     free: RangeSet<u64>,
     /// The length and start of each range in `free`.
     by_size: BTreeSet<(u64, u64)>,
@@ -15,19 +15,19 @@ pub(crate) struct Allocator {
 }
 
 impl Allocator {
-    pub(crate) fn new(bytes: u64) -> Self {
+    pub fn new(bytes: u64) -> Self {
         let mut allocator = Self { free: RangeSet::new(), by_size: BTreeSet::new(), free_bytes: 0 };
         allocator.free(0..bytes);
         allocator
     }
 
-    pub(crate) fn free_bytes(&self) -> u64 {
+    pub fn free_bytes(&self) -> u64 {
         self.free_bytes
     }
 
     /// The tightest range that fits, or else the fewest that add up. So this fails only when
     /// fewer bytes are free, however they are scattered.
-    pub(crate) fn allocate(&mut self, mut bytes: u64) -> Option<Vec<Range<u64>>> {
+    pub fn allocate(&mut self, mut bytes: u64) -> Option<Vec<Range<u64>>> {
         self.free_bytes = self.free_bytes.checked_sub(bytes)?;
         let mut ranges = Vec::with_capacity(1);
         while bytes > 0 {
@@ -46,7 +46,7 @@ impl Allocator {
     }
 
     /// Takes back any part of what was allocated.
-    pub(crate) fn free(&mut self, range: Range<u64>) {
+    pub fn free(&mut self, range: Range<u64>) {
         if range.is_empty() {
             return;
         }

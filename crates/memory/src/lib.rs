@@ -22,6 +22,7 @@ mod store;
 mod target;
 
 pub use access::{Access, AccessCheck};
+pub use allocator::Allocator;
 pub use arena::Arena;
 pub use copy::{Caching, copy};
 pub use lend::{BorrowScope, lend, lend_owned};

@@ -27,6 +27,8 @@ pub struct ExtentStore {
     pins_made: u64,
     pinned_bytes: u64,
     high_water: u64,
+    /// What was freed since it was last taken, if anyone has asked for that.
+    frees: Option<Vec<ExtentRange>>,
 }
 
 /// Ranges that stay out of reuse, even once freed, until this is given to [`ExtentStore::unpin`].
@@ -49,11 +51,19 @@ impl ExtentStore {
             pins_made: 0,
             pinned_bytes: 0,
             high_water: 0,
+            frees: None,
         }
     }
 
     /// Makes an extent, and returns where it lies.
     pub fn create(&mut self, id: ExtentId, bytes: u64, now: Instant) -> Result<Spans> {
+        let spans = self.create_kept(id, bytes)?;
+        self.undecided.insert(id, now);
+        Ok(spans)
+    }
+
+    /// The same for one that needs no order to keep it.
+    pub fn create_kept(&mut self, id: ExtentId, bytes: u64) -> Result<Spans> {
         if bytes == 0 || self.extents.contains_key(&id) {
             return Err(ErrorKind::Conflict.error("the extent is empty or exists already"));
         }
@@ -67,8 +77,26 @@ impl ExtentStore {
         let mut spans = Spans::new();
         extent.locate(0..bytes, &mut spans);
         self.extents.insert(id, extent);
-        self.undecided.insert(id, now);
         Ok(spans)
+    }
+
+    /// Whether it has any memory left.
+    pub fn contains(&self, id: ExtentId) -> bool {
+        self.extents.contains_key(&id)
+    }
+
+    /// The parts of `range` that are not freed, in a copy that is still being filled too.
+    pub fn unfreed(&self, id: ExtentId, range: &Range<u64>) -> Vec<Range<u64>> {
+        self.extents.get(&id).map(|extent| extent.unfreed(range)).unwrap_or_default()
+    }
+
+    /// Makes [`Self::take_frees`] give every free from now on.
+    pub fn log_frees(&mut self) {
+        self.frees.get_or_insert_default();
+    }
+
+    pub fn take_frees(&mut self) -> Vec<ExtentRange> {
+        self.frees.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     /// Where the ranges lie, provided that none of their bytes has been freed.
@@ -105,6 +133,9 @@ impl ExtentStore {
 
     /// Frees part of an extent. Its memory is reused once no pin covers it.
     pub fn free_range(&mut self, id: ExtentId, range: Range<u64>) {
+        self.frees
+            .iter_mut()
+            .for_each(|log| log.push(ExtentRange { extent: id, range: range.clone() }));
         self.update(id, |extent, allocator| extent.free(range, allocator));
     }
 

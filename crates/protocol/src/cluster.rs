@@ -4,7 +4,10 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ExtentId, HostId, Incarnation, LinkSettings, Placement, PutId, UnitId, request};
+use crate::{
+    DiskId, ExtentId, HostId, Incarnation, LinkSettings, Placement, PutId, Result, UnitId, request,
+    unit::{ExtentRange, GRANULE_BYTES},
+};
 
 /// What a writer or reader needs to know of the cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -13,6 +16,8 @@ pub struct ClusterView {
     pub version: u64,
     pub placement: Placement,
     pub replicas: u32,
+    /// A put must be on its units' disks, where they have any, before it is committed.
+    pub sync: bool,
     /// In order of name, so that `hash` placement is the same for every writer.
     pub units: Vec<UnitView>,
 }
@@ -44,11 +49,38 @@ pub struct UnitIdentity {
     pub host: HostId,
     /// None on the controller's node, which a client reaches by the address that it was given.
     pub address: Option<String>,
+    /// Of its disk, if it has one.
     pub capacity_bytes: u64,
+    pub disk: Option<UnitDisk>,
     /// For clients in users' processes that name no transport of their own.
     pub writer_link: LinkSettings,
     pub reader_link: LinkSettings,
 }
+
+/// What a unit with a disk adds. A later one with the same `id` takes over its extents.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UnitDisk {
+    pub id: DiskId,
+    pub memory_bytes: u64,
+}
+
+impl UnitIdentity {
+    pub fn memory_bytes(&self) -> u64 {
+        self.disk.map_or(self.capacity_bytes, |disk| disk.memory_bytes)
+    }
+
+    /// The most that one extent, or one read, may ask of it. With a disk, more could fill its
+    /// memory, and then nothing else could move.
+    pub fn largest_transfer(&self) -> u64 {
+        let share = |disk: UnitDisk| (disk.memory_bytes / 4).next_multiple_of(GRANULE_BYTES);
+        self.disk.map_or(u64::MAX, share)
+    }
+}
+
+/// Waits until all that was acknowledged before it is on disk.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Flush;
+request!(Flush, "flush" => ());
 
 /// Reads the current view.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,6 +94,8 @@ pub struct RegisterUnit {
     pub free_bytes: u64,
     /// The latest run of a controller that it has followed. An earlier run answers `Stale`.
     pub followed: Option<Epoch>,
+    /// It knows that from its disk, and has followed no controller since it started.
+    pub is_recovering: bool,
 }
 request!(RegisterUnit, "register_unit" => Registration);
 
@@ -108,14 +142,28 @@ pub struct PollOrders {
     /// those that can no longer be committed.
     pub undecided: Vec<PutId>,
     pub mismatch: Mismatch,
+    pub disk: Option<DiskReport>,
 }
 request!(PollOrders, "poll_orders" => Orders);
 
-/// Where a unit differs from what the controller thinks it holds. Only a bug can cause that.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DiskReport {
+    /// The number of the last [`Order::Flush`] that has ended, and how.
+    pub flushed: Option<(u64, Result<()>)>,
+    /// As in a [`DiskSnapshot`](crate::snapshot::DiskSnapshot).
+    pub failure: Option<String>,
+    /// Some rows may be on the disk alone, so reading ahead is of use.
+    pub has_spilled: bool,
+}
+
+/// Where a unit differs from what the controller thinks it holds. Without a disk, only a bug can
+/// cause that.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Mismatch {
-    /// Extents that failed an [`Order::Check`].
+    /// Extents that failed an [`Order::Check`], or that had not reached the disk before a restart.
     pub missing: Vec<ExtentId>,
+    /// Ranges on the disk that failed their checksums.
+    pub damaged: Vec<ExtentRange>,
     /// It has more extents than an [`Order::Count`] said.
     pub has_surplus: bool,
 }
@@ -146,6 +194,10 @@ pub enum Order {
     Check(Vec<(ExtentId, u64)>),
     /// It should have this many extents, apart from the undecided. Not urgent.
     Count(u64),
+    /// It should write all that it has to its disk, and then report this number.
+    Flush(u64),
+    /// These will soon be read.
+    ReadAhead(Vec<ExtentRange>),
 }
 
 /// Tells a unit to fetch extents from another. It has at most one such order at a time, and drops

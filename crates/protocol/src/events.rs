@@ -36,6 +36,9 @@ pub enum EventKind {
     CheckpointLoaded,
     JournalFailing,
     JournalWorking,
+    DiskFailing,
+    DiskWorking,
+    DiskDamaged,
 }
 
 impl EventKind {
@@ -57,6 +60,8 @@ impl EventKind {
                 | Self::LeaseExpired
                 | Self::CheckpointFailed
                 | Self::JournalFailing
+                | Self::DiskFailing
+                | Self::DiskDamaged
         )
     }
 }

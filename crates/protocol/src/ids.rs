@@ -32,6 +32,8 @@ ids! {
     Incarnation(u64);
     /// The controller's short name for one incarnation of one storage unit.
     UnitId(u32);
+    /// A unit's folder on its disk, which outlives incarnations.
+    DiskId(u64);
     /// Equal for processes that share a kernel and a network namespace.
     HostId(u64);
     /// One client's way into a node's memory. Its holds end when it closes.

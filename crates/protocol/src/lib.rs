@@ -34,7 +34,8 @@ pub use error::{Error, ErrorKind, Outcome, Result};
 #[cfg(feature = "simulation")]
 pub use ids::SEEDED_IDS;
 pub use ids::{
-    ChannelId, ExtentId, HoldId, HostId, Incarnation, PutId, RowId, SessionId, UnitId, random_id,
+    ChannelId, DiskId, ExtentId, HoldId, HostId, Incarnation, PutId, RowId, SessionId, UnitId,
+    random_id,
 };
 use serde::{Serialize, de::DeserializeOwned};
 pub use settings::{ActorKind, LinkSettings, Placement, RdmaSettings, Transport};

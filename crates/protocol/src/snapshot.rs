@@ -57,6 +57,7 @@ pub struct ActorSnapshot {
     pub bytes_out: u64,
     pub links: Vec<LinkSnapshot>,
     pub memory: Option<MemorySnapshot>,
+    pub disk: Option<DiskSnapshot>,
     /// A unit's end of its links. Those that pin the most come first, and then the busiest.
     pub served: Vec<ServedLink>,
 }
@@ -77,6 +78,7 @@ impl ActorSnapshot {
             bytes_out: 0,
             links: Vec::new(),
             memory: None,
+            disk: None,
             served: Vec::new(),
         }
     }
@@ -207,6 +209,21 @@ pub struct MemorySnapshot {
     pub pinned_bytes: u64,
     pub free_bytes: u64,
     pub extents: u64,
+}
+
+/// A unit's disk. The counts are since the unit started.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DiskSnapshot {
+    pub capacity_bytes: u64,
+    pub used_bytes: u64,
+    /// In memory alone, so far.
+    pub unwritten_bytes: u64,
+    /// Reads that memory served, and those that waited for the disk.
+    pub hits: u64,
+    pub misses: u64,
+    pub damaged_pages: u64,
+    /// What is wrong with it just now, as the end of a sentence about the unit.
+    pub failure: Option<String>,
 }
 
 /// A histogram of durations, in a form that travels and merges without loss.

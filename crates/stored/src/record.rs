@@ -231,6 +231,14 @@ pub enum Record {
         #[n(2)]
         rows: u64,
     },
+    /// `later` has just joined with the disk that `earlier` had, and so has its copies.
+    #[n(40)]
+    DiskInherited {
+        #[n(0)]
+        earlier: UnitId,
+        #[n(1)]
+        later: UnitId,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]

@@ -1,7 +1,9 @@
 //! What the controller remembers of a storage unit.
 
 use minicbor::{Decode, Encode};
-use tensorferry_protocol::{HostId, Incarnation, LinkSettings, RdmaSettings, Transport, cluster};
+use tensorferry_protocol::{
+    DiskId, HostId, Incarnation, LinkSettings, RdmaSettings, Transport, cluster,
+};
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub struct Unit {
@@ -32,6 +34,9 @@ pub struct UnitIdentity {
     pub writer_link: StoredLink,
     #[n(7)]
     pub reader_link: StoredLink,
+    /// Its id, and the unit's memory.
+    #[n(8)]
+    pub disk: Option<(DiskId, u64)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -81,6 +86,7 @@ impl From<cluster::UnitIdentity> for UnitIdentity {
             capacity_bytes: unit.capacity_bytes,
             writer_link: unit.writer_link.into(),
             reader_link: unit.reader_link.into(),
+            disk: unit.disk.map(|disk| (disk.id, disk.memory_bytes)),
         }
     }
 }
@@ -96,6 +102,7 @@ impl From<UnitIdentity> for cluster::UnitIdentity {
             capacity_bytes: unit.capacity_bytes,
             writer_link: unit.writer_link.into(),
             reader_link: unit.reader_link.into(),
+            disk: unit.disk.map(|(id, memory_bytes)| cluster::UnitDisk { id, memory_bytes }),
         }
     }
 }

@@ -15,7 +15,7 @@ pub(crate) struct Quota {
 
 impl Quota {
     pub(super) fn of(unit: &UnitIdentity) -> Self {
-        let bytes = (unit.capacity_bytes / TRANSFER_SHARE).max(1);
+        let bytes = (unit.memory_bytes() / TRANSFER_SHARE).max(1);
         Self { bytes, parts: Semaphore::new(PARTS as usize) }
     }
 

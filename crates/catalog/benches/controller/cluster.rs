@@ -91,6 +91,7 @@ impl Cluster {
     fn poll(&mut self, registration: Registration, done: u64) {
         let (free_bytes, (pinned_bytes, undecided, mismatch)) = (UNIT_BYTES, Default::default());
         let poll = PollOrders {
+            disk: None,
             registration,
             done,
             free_bytes,

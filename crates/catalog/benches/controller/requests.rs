@@ -18,6 +18,7 @@ const BUCKETS: u64 = 256;
 
 pub fn register(node: usize) -> RegisterUnit {
     let identity = UnitIdentity {
+        disk: None,
         name: format!("storage-{node}"),
         incarnation: Incarnation(u64::MAX - node as u64),
         node: format!("node-{node}"),
@@ -27,7 +28,7 @@ pub fn register(node: usize) -> RegisterUnit {
         writer_link: LinkSettings::default(),
         reader_link: LinkSettings::default(),
     };
-    RegisterUnit { identity, free_bytes: UNIT_BYTES, followed: None }
+    RegisterUnit { identity, free_bytes: UNIT_BYTES, followed: None, is_recovering: false }
 }
 
 /// One field for each row, and the tag "step" if one is given. The cluster adds where the bytes lie.

@@ -74,10 +74,16 @@ impl Catalog {
             || self.state.has_unreleased()
     }
 
+    pub(super) fn note_loss_on(&mut self, unit: UnitId) {
+        self.notices.failed_units.push(self.state.units.name(unit).into());
+        // This plans the rebuild.
+        self.connections.view_version += 1;
+    }
+
     pub(super) fn repair_mismatch(
         &mut self,
         unit: UnitId,
-        Mismatch { missing, has_surplus }: Mismatch,
+        Mismatch { missing, damaged, has_surplus }: Mismatch,
     ) {
         if !missing.is_empty() {
             let missing = HashSet::from_iter(missing);
@@ -86,10 +92,11 @@ impl Catalog {
             let extents = Vec::from_iter(lost.map(|extent| extent.id));
             if !extents.is_empty() {
                 self.apply(Record::CopiesLost { unit, extents });
-                self.notices.failed_units.push(self.state.units.name(unit).into());
-                // This plans the rebuild.
-                self.connections.view_version += 1;
+                self.note_loss_on(unit);
             }
+        }
+        if !damaged.is_empty() {
+            self.repair_damage(unit, damaged);
         }
         if has_surplus && !self.may_hold_more(unit) {
             self.send_inventory(|other| other == unit);

@@ -24,9 +24,19 @@ impl Catalog {
     /// make sense of is kept out.
     pub(super) fn check_origin(&mut self, request: &RegisterUnit) -> Result<()> {
         let RegisterUnit { identity, free_bytes, followed, .. } = request;
-        let (name, earlier_peers) = (&identity.name, &mut self.earlier_peers);
         let capacity_bytes = identity.capacity_bytes / GRANULE_BYTES * GRANULE_BYTES;
         let bytes = capacity_bytes.saturating_sub(*free_bytes);
+        let is_foreign = followed.map_or_else(
+            || self.last_with_disk_of(identity).is_none(),
+            |earlier| earlier.catalog != self.epoch.catalog && earlier.has_journal(),
+        );
+        if request.is_recovering && bytes > 0 && is_foreign {
+            return Err(ErrorKind::Conflict.error(
+                "its disk folder has the rows of another cluster, and is left alone; start the \
+                 controller with the state_dir that belongs to it, or use another disk_dir",
+            ));
+        }
+        let (name, earlier_peers) = (&identity.name, &mut self.earlier_peers);
         if let Some(earlier) = followed.filter(|at| at.catalog != self.epoch.catalog && bytes > 0) {
             earlier_peers.noticed.get_or_insert(self.now);
             if earlier.has_journal() {

@@ -31,8 +31,13 @@ impl Catalog {
     }
 
     pub(super) fn await_disconnected_unit(&mut self, unit: UnitId) {
-        let is_leaving = self.state.units.is_draining(unit);
-        self.await_unit(unit, if is_leaving { self.now } else { self.now + UNIT_REDIAL });
+        let time = match (self.state.units.is_draining(unit), self.state.units.has_disk(unit)) {
+            (true, _) => Duration::ZERO,
+            // Its rows outlive its process.
+            (false, true) => self.settings.unit_timeout,
+            (false, false) => UNIT_REDIAL,
+        };
+        self.await_unit(unit, self.now + time);
     }
 
     pub(crate) fn await_unit(&mut self, unit: UnitId, due: Instant) {
@@ -57,7 +62,7 @@ impl Catalog {
         else {
             return;
         };
-        if self.connections.by_unit.get(&unit).is_none_or(|connection| connection.is_up()) {
+        if self.connections.by_unit.get(&unit).is_none_or(|connection| connection.peer.is_some()) {
             return;
         }
         // Rows would be called lost when it is more likely the controller that is cut off. Once

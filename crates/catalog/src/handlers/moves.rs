@@ -249,8 +249,12 @@ impl Catalog {
                 && moves.batches.values().all(|batch| batch.source != *unit)
         });
         let Some(&(smallest, _)) = extents.first() else { return false };
+        // What a flush has covered stays on a disk, if the cluster has one for it.
+        let needs_disk = copies.iter().any(|&unit| units.has_disk(unit))
+            && units.members().any(|(unit, _)| units.has_disk(unit) && need.suits(unit, units));
         let targets = up.filter(|&(&unit, connection)| {
             connection.free_bytes >= space_for(smallest)
+                && (units.has_disk(unit) || !needs_disk)
                 && !moves.batches.contains_key(&unit)
                 && need.suits(unit, units)
         });
@@ -266,11 +270,13 @@ impl Catalog {
         };
 
         let (mut chosen, mut sizes, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let most_bytes =
+            units.member(target).map_or(0, |at| at.largest_transfer().min(BATCH_BYTES));
         // Larger ones wait for a target with more room.
         let fitting = ..=(free_bytes / GRANULE_BYTES * GRANULE_BYTES, (u32::MAX, u32::MAX));
         while let Some(&(live_bytes, slot)) = extents.range(fitting).next_back()
             && bytes + space_for(live_bytes) <= free_bytes
-            && (bytes < BATCH_BYTES && chosen.len() < BATCH_EXTENTS)
+            && (bytes < most_bytes && chosen.len() < BATCH_EXTENTS)
         {
             extents.remove(&(live_bytes, slot));
             if let Some(extent) = self.state.tables.puts.live_extent(slot)

@@ -3,7 +3,7 @@
 use tensorferry_protocol::{UnitId, cluster::Order, layout::PutData};
 use tensorferry_stored::Record;
 
-use crate::{catalog::Catalog, state::budget::Budget, transient::order_queue::is_routine};
+use crate::{catalog::Catalog, state::budget::Budget, transient::order_queue::is_harmless};
 
 impl Catalog {
     /// The one way to change the state.
@@ -37,7 +37,7 @@ impl Catalog {
 
     pub(super) fn enqueue(&mut self, unit: UnitId, order: Order) {
         let Some(connection) = self.connections.by_unit.get_mut(&unit) else { return };
-        let records = if is_routine(&order) { 0 } else { self.journal.await_sync() };
+        let records = if is_harmless(&order) { 0 } else { self.journal.await_sync() };
         connection.orders.push(order, records);
         connection.orders.release(self.journal.synced());
         if connection.orders.awaits_sync() {

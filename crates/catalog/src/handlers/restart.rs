@@ -19,10 +19,10 @@ impl Catalog {
             self.sessions_by_peer.clear();
             self.apply(Record::RecordsLost);
         }
-        // Those in the controller's own process died with it.
+        // Those in the controller's own process died with it, and so did rows that no disk has.
         let members = self.state.units.members();
-        let hosted = members.filter(|(_, unit)| unit.address.is_none()).map(|(unit, _)| unit);
-        for unit in hosted.collect::<Vec<_>>() {
+        let hosted = members.filter(|(_, unit)| unit.address.is_none() && unit.disk.is_none());
+        for unit in Vec::from_iter(hosted.map(|(unit, _)| unit)) {
             self.give_up_unit(unit, "it ended with the controller's process");
         }
     }

@@ -67,10 +67,11 @@ impl Catalog {
                 }
             },
         };
-        let is_new = rows != TakenRows::Again;
+        let (is_new, count) = (rows != TakenRows::Again, ids.len());
         let decision = self.hand_out(take, (rows, ids), frees, change_id);
         if is_new && decision.is_ok() {
             self.note_tags_met(name, query);
+            self.read_ahead(take, query, count);
         }
         Ok(decision)
     }

@@ -51,6 +51,7 @@ impl Catalog {
             version: self.connections.view_version,
             placement: self.settings.placement,
             replicas: self.settings.replicas,
+            sync: self.settings.sync,
             units,
         }
     }
@@ -77,7 +78,7 @@ impl Catalog {
         Separation::among(staying.map(|(_, identity)| identity), self.settings.replicas)
     }
 
-    fn note_report(&mut self, unit: UnitId, free_bytes: u64, peer: Peer) {
+    pub(super) fn note_report(&mut self, unit: UnitId, free_bytes: u64, peer: Peer) {
         let (silence, term, now) = (self.unit_silence(), self.connections.view_version, self.now);
         let connection = self
             .connections
@@ -178,7 +179,12 @@ impl Catalog {
         if !self.drains.emptied.contains(&unit) {
             self.notices.failed_units.push(self.state.units.name(unit).into());
         }
+        self.drop_unit(unit);
+    }
+
+    pub(super) fn drop_unit(&mut self, unit: UnitId) {
         self.apply(Record::UnitLost(unit));
+        self.connections.spilled.remove(&unit);
         self.moves.abandon(unit);
         self.checkpoints.unsaved.forget_unit(unit);
         self.connections.view_version += 1;
@@ -215,10 +221,14 @@ impl Catalog {
                 self.apply(Record::UnitReturned(id));
                 self.note_report(id, free_bytes, peer);
                 self.send_inventory(|unit| unit == id);
+                self.join_flushes(id);
                 self.tell_of_unit(EventKind::UnitBack, id, "is taken back, with its rows");
                 id
             }
             Some((id, _)) => id,
+            None if identity.disk.is_some() => {
+                self.join_with_disk(identity, namesake, (free_bytes, peer))
+            }
             None => {
                 let id = units.next_id();
                 if let Some(older) = namesake {
@@ -255,7 +265,7 @@ impl Handle<RegisterUnit> for Catalog {
 
 impl Handle<PollOrders> for Catalog {
     fn handle_request(&mut self, poll: PollOrders, caller: Caller) -> MaybeReply<Orders> {
-        let PollOrders { registration, done, free_bytes, mut undecided, mismatch, .. } = poll;
+        let PollOrders { registration, done, free_bytes, mut undecided, mismatch, disk, .. } = poll;
         let (unit, keep_room) = (registration.unit, self.space_waiters.keeps_room());
         if !self.is_current(registration) {
             return Err(ErrorKind::Stale.error("the controller does not know this registration"));
@@ -285,6 +295,7 @@ impl Handle<PollOrders> for Catalog {
         undecided.retain(|put_data| self.is_settled_or_closed(put_data.session, put_data.sequence));
         undecided.into_iter().for_each(|put_data| self.order(unit, Order::Discard(put_data)));
         self.repair_mismatch(unit, mismatch);
+        disk.into_iter().for_each(|report| self.note_disk_report(unit, done, report));
         Ok(None)
     }
 }

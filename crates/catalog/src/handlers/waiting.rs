@@ -20,6 +20,7 @@ impl Catalog {
             Some(Wait::Limit(partition, _)) => {
                 self.cancel_request(ticket, self.limit_timed_out(&partition));
             }
+            Some(Wait::Flush(number)) => self.cancel_request(ticket, self.flush_timed_out(number)),
             None => {}
         }
     }
@@ -37,6 +38,7 @@ impl Catalog {
                 // Those behind it may fit.
                 self.state.partitions.wake(partition);
             }
+            Some(Wait::Flush(number)) => _ = self.flushes.waiting.remove(&number),
             None => {}
         }
         self.waiting.reply(ticket, Err(error));

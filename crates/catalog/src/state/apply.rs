@@ -41,6 +41,10 @@ impl State {
                 self.units.set_lost(unit, matches!(record, Record::UnitLost(_)));
                 self.partitions.drop_ready_sets(&mut self.garbage);
             }
+            Record::DiskInherited { earlier, later } => {
+                self.tables.puts.pass_copies(earlier, later);
+                self.partitions.drop_ready_sets(&mut self.garbage);
+            }
             Record::DrainSet { unit, draining } => self.units.set_draining(unit, draining),
             Record::Moved { extents, from, to } => {
                 if self.tables.puts.move_copies(&extents, (from, to), &mut self.units) {

@@ -54,6 +54,17 @@ impl<T: Clone + Hash + Eq> Interner<T> {
         self.slots.iter().map(|(_, (value, _))| value)
     }
 
+    /// Changes every value under its id. Different ones must stay different.
+    pub fn rewrite(&mut self, change: impl Fn(&mut T)) {
+        let mut index = HashTable::new();
+        for id in Vec::from_iter(self.slots.iter().map(|(id, _)| id)) {
+            change(&mut self.slots[id].0);
+            let hash = self.hasher.hash_one(&self[id]);
+            index.insert_unique(hash, (hash, id), |&(hash, _)| hash);
+        }
+        self.index = Rc::new(index);
+    }
+
     pub fn retain(&mut self, id: u32) {
         self.slots[id].1 += 1;
     }

@@ -288,6 +288,13 @@ impl Puts {
         was_lost
     }
 
+    /// Gives all of `earlier`'s copies to a unit that has none.
+    pub fn pass_copies(&mut self, earlier: UnitId, later: UnitId) {
+        self.copies.rewrite(|copies| {
+            copies.iter_mut().filter(|unit| **unit == earlier).for_each(|unit| *unit = later);
+        });
+    }
+
     fn find(&self, id: ExtentId) -> Option<u32> {
         let slot = *self.by_id.get(&id.put)?;
         self.live_extent((slot, id.index)).filter(|extent| extent.id == id).map(|_| slot)

@@ -21,6 +21,11 @@ pub struct Unit {
 /// counts for as little as one on a unit that was given up.
 const LOST_COPY: u32 = 1 << 31;
 
+/// What stands for `unit` among the copies of an extent that it has lost.
+pub fn lost_copy(unit: UnitId) -> UnitId {
+    UnitId(unit.0 | LOST_COPY)
+}
+
 #[derive(Clone, Default)]
 pub struct Units {
     /// By id.
@@ -58,6 +63,11 @@ impl Units {
         self.get(unit).filter(|unit| !unit.lost).map(|unit| &unit.identity)
     }
 
+    /// Whether it is a member with a disk.
+    pub fn has_disk(&self, unit: UnitId) -> bool {
+        self.member(unit).is_some_and(|unit| unit.disk.is_some())
+    }
+
     pub fn is_draining(&self, unit: UnitId) -> bool {
         self.get(unit).is_some_and(|unit| unit.draining && !unit.lost)
     }
@@ -74,14 +84,13 @@ impl Units {
         self.any_lost || self.any_copy_lost
     }
 
-    /// What stands for `unit` among an extent's copies once it has lost that extent.
     pub(super) fn lost_copy_on(&mut self, unit: UnitId) -> UnitId {
         self.any_copy_lost = true;
-        UnitId(unit.0 | LOST_COPY)
+        lost_copy(unit)
     }
 
     pub(super) fn note_copies<'a>(&mut self, mut copies: impl Iterator<Item = &'a UnitId>) {
-        self.any_copy_lost = copies.any(|unit| unit.0 & LOST_COPY != 0);
+        self.any_copy_lost |= copies.any(|unit| unit.0 & LOST_COPY != 0);
     }
 
     /// Takes the orders that follow from the records applied since the last call.
@@ -111,6 +120,7 @@ impl Units {
             put_data.extents.iter().flat_map(|extent| extent.copies.iter().copied()).collect();
         units.sort_unstable();
         units.dedup();
+        self.note_copies(units.iter());
         units.iter().for_each(|&unit| self.order(unit, Order::Keep(put_data.id)));
     }
 

@@ -148,6 +148,7 @@ impl Rig {
 
     pub fn register_on(&mut self, node: &str, name: &str, incarnation: u64) -> Result<UnitId> {
         let identity = UnitIdentity {
+            disk: None,
             name: name.into(),
             incarnation: Incarnation(incarnation),
             node: node.into(),
@@ -159,7 +160,10 @@ impl Rig {
         };
         let followed = self.followed.take();
         let free_bytes = if followed.is_some() { 0 } else { CAPACITY };
-        let ticket = self.send_on(UNIT_PEER, RegisterUnit { identity, free_bytes, followed });
+        let ticket = self.send_on(
+            UNIT_PEER,
+            RegisterUnit { identity, free_bytes, followed, is_recovering: false },
+        );
         self.reply::<Registration>(ticket).unwrap().map(|registration| registration.unit)
     }
 
@@ -365,6 +369,7 @@ impl Rig {
         self.send_on(
             UNIT_PEER,
             PollOrders {
+                disk: None,
                 registration,
                 done,
                 free_bytes,

@@ -37,6 +37,7 @@ fn a_clear_looks_only_at_tasks_that_have_come_as_far_as_its_rows() {
 fn a_unit_is_down_only_when_its_latest_connection_closes() {
     let mut rig = Rig::new();
     let poll = PollOrders {
+        disk: None,
         largest_pin: None,
         registration: rig.catalog.registration(UnitId(0)),
         done: 0,

@@ -5,6 +5,7 @@ pub mod caches;
 pub mod checkpoints;
 pub mod drains;
 pub mod earlier_peers;
+pub mod flushes;
 pub mod grace_periods;
 pub mod jobs;
 pub mod journal_progress;

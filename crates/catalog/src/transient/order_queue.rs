@@ -22,15 +22,25 @@ pub struct OrderQueue {
     discards_below: u64,
 }
 
-/// Whether it can wait for the next heartbeat. Those that can destroy nothing.
-pub fn is_routine(order: &Order) -> bool {
+/// Whether it can wait for the next heartbeat.
+fn is_routine(order: &Order) -> bool {
     matches!(order, Order::Keep(_) | Order::Check(_) | Order::Count(_))
+}
+
+/// Whether it can go before the records that it follows from are synced.
+pub fn is_harmless(order: &Order) -> bool {
+    is_routine(order) || matches!(order, Order::ReadAhead(_))
 }
 
 impl OrderQueue {
     /// Those that the unit may not have carried out yet.
     pub fn iter(&self) -> impl Iterator<Item = &Order> {
         self.orders.iter().map(|(_, order)| order)
+    }
+
+    /// The number that the next order will have.
+    pub fn end(&self) -> u64 {
+        self.done + self.orders.len() as u64
     }
 
     pub fn is_short(&self) -> bool {
@@ -47,7 +57,7 @@ impl OrderQueue {
     }
 
     pub fn awaits_sync(&self) -> bool {
-        self.released_below < self.done + self.orders.len() as u64
+        self.released_below < self.end()
     }
 
     pub fn has_discards(&self) -> bool {
@@ -55,8 +65,8 @@ impl OrderQueue {
     }
 
     pub fn push(&mut self, order: Order, records: u64) {
-        let end = self.done + self.orders.len() as u64 + 1;
-        if !is_routine(&order) {
+        let end = self.end() + 1;
+        if !is_harmless(&order) {
             self.frees_below = end;
         }
         if matches!(order, Order::Discard(_)) {

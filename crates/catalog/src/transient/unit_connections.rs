@@ -29,11 +29,16 @@ pub struct UnitConnection {
     pub orders: OrderQueue,
     /// What its last reply said.
     pub keeps_room: bool,
+    /// It has yet to say which extents its disk lacks, which it knows after this many orders.
+    pub proven_after: Option<u64>,
+    /// The number of the last flush that it has finished.
+    pub flushed: u64,
+    pub disk_failure: Option<String>,
 }
 
 impl UnitConnection {
     pub fn is_up(&self) -> bool {
-        self.peer.is_some()
+        self.peer.is_some() && self.proven_after.is_none()
     }
 
     pub fn next_orders(&mut self, keep_room: bool) -> Orders {
@@ -50,6 +55,8 @@ pub struct UnitConnections {
     pub by_peer: BTreeSet<(Peer, UnitId)>,
     /// Those with orders that wait for a sync of the journal.
     pub awaiting_sync: BTreeSet<UnitId>,
+    /// Those that may have rows on their disks alone.
+    pub spilled: BTreeSet<UnitId>,
     pub view_version: u64,
     /// The last view that was encoded, with its version and when it is too old.
     pub encoded_view: Option<(u64, Instant, Vec<u8>)>,
@@ -64,6 +71,7 @@ impl UnitConnections {
             by_unit: BTreeMap::new(),
             by_peer: BTreeSet::new(),
             awaiting_sync: BTreeSet::new(),
+            spilled: BTreeSet::new(),
             view_version: (epoch.number << 32) + 1,
             encoded_view: None,
             to_wake: Vec::new(),

@@ -33,6 +33,8 @@ pub enum Wait {
     Rows(Arc<str>, u64),
     /// Likewise.
     Limit(Arc<str>, u64),
+    /// With its number.
+    Flush(u64),
 }
 
 #[derive(Default)]

@@ -84,10 +84,14 @@ impl StoredExtent {
 
     /// The parts of `range` that can be read.
     pub(super) fn live(&self, range: &Range<u64>) -> Vec<Range<u64>> {
+        let is_unfinished = self.fragments.as_ref().is_some_and(|fragments| fragments.unfinished);
+        if is_unfinished { Vec::new() } else { self.unfreed(range) }
+    }
+
+    pub(super) fn unfreed(&self, range: &Range<u64>) -> Vec<Range<u64>> {
         let range = range.start..range.end.min(self.bytes);
         match &self.fragments {
             _ if range.is_empty() => Vec::new(),
-            Some(fragments) if fragments.unfinished => Vec::new(),
             Some(fragments) => fragments.freed.gaps(&range).collect(),
             None => vec![range],
         }

@@ -125,6 +125,7 @@ upgrade! {
         capacity_bytes: unit.capacity_bytes,
         writer_link: unit.writer_link.into(),
         reader_link: unit.reader_link.into(),
+        disk: None,
     };
     Unit => Unit, |old::Unit { identity, lost, draining }| {
         Self { identity: identity.into(), lost, draining }
