@@ -80,6 +80,8 @@ pub(super) fn placement_json(deployment: &Deployment, links: &[PlacedLink]) -> V
         json!({
             "name": actor.name, "kind": actor.kind, "node": actor.node,
             "memory_bytes": actor.memory_bytes,
+            "disk_bytes": actor.disk.as_ref().map(|disk| disk.bytes),
+            "disk_dir": actor.disk.as_ref().map(|disk| disk.dir.to_string_lossy()),
         })
     });
     json!({
@@ -98,10 +100,14 @@ pub(super) fn placement_tables(deployment: &Deployment, links: &[PlacedLink]) ->
     let actors = deployment.nodes.iter().flat_map(|node| {
         deployment.actors_on(&node.name).map(|actor| {
             let memory = (actor.memory_bytes > 0).then(|| format_size(actor.memory_bytes));
+            let disk = actor.disk.as_ref().map_or_else(String::new, |disk| {
+                format!("{} in {}", format_size(disk.bytes), disk.dir.display())
+            });
             let (name, kind) = (actor.name.clone(), actor.kind.to_string());
-            [node.name.clone(), node.address.clone(), name, kind, memory.unwrap_or_default()]
+            [node.name.clone(), node.address.clone(), name, kind, memory.unwrap_or_default(), disk]
         })
     });
+    let disk = if deployment.actors.iter().any(|actor| actor.disk.is_some()) { "disk" } else { "" };
     let cluster = &deployment.cluster;
     let mut text = format!(
         "cluster {:?} at {}: placement {}, replicas {}\n\n{}",
@@ -109,7 +115,7 @@ pub(super) fn placement_tables(deployment: &Deployment, links: &[PlacedLink]) ->
         deployment.controller_node().address,
         cluster.placement,
         cluster.replicas,
-        table(["node", "address", "actor", "kind", "memory"], actors)
+        table(["node", "address", "actor", "kind", "memory", disk], actors)
     );
     if !links.is_empty() {
         text += &format!("\n\n{}", table(["from", "transport", "to"], link_rows(links)));

@@ -18,13 +18,19 @@ pub(super) struct Serve {
     /// Where to listen. Port 0 picks a free one
     #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_ADDRESS, value_parser = parse_address)]
     listen: String,
-    /// How much the store holds, such as 8GiB. It is committed as it fills [default: half of what is available]
+    /// How much the store holds in memory, such as 8GiB. It is committed as it fills [default: half of what is available, and no more than --disk]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<u64>,
+    /// Keep rows on a disk, up to this size, with the memory as their cache
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, requires = "disk_dir")]
+    disk: Option<u64>,
+    /// The folder for --disk. The rows outlive the process only with --state-dir
+    #[arg(long, value_name = "DIR", requires = "disk")]
+    disk_dir: Option<PathBuf>,
     /// Where to serve the page, /metrics, /healthz and /readyz
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_http_address)]
     http: Option<String>,
-    /// Storage units to divide the memory among
+    /// Storage units to divide the memory and the disk among
     #[arg(long, default_value_t = 1, value_name = "N")]
     units: usize,
     /// How rows are placed on the units: spread, hash or local
@@ -33,10 +39,10 @@ pub(super) struct Serve {
     /// Commit all the memory at the start, in the background, so that first puts run at full speed
     #[arg(long)]
     prefault: bool,
-    /// Keep the controller's journal in this folder. Keys, tags and takes outlive the process; its units' bytes do not
+    /// Keep the controller's journal in this folder. Keys, tags and takes outlive the process, and with --disk the rows' bytes do too
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
-    /// Sync the journal before each reply, to survive a power cut
+    /// Have each reply wait for the journal and for --disk, to survive a crash or a power cut
     #[arg(long, requires = "state_dir")]
     sync: bool,
     /// Ask for no token. Anyone who can connect can read and change every row
@@ -75,8 +81,13 @@ struct Lifetime {
 
 impl Serve {
     pub(super) async fn run(self, context: &Context) -> anyhow::Result<Outcome> {
-        let memory_bytes = self.memory.unwrap_or_else(|| machine::available_memory_bytes() / 2);
+        let memory_bytes = self.memory.unwrap_or_else(|| {
+            (machine::available_memory_bytes() / 2).min(self.disk.unwrap_or(u64::MAX))
+        });
         let mut deployment = Deployment::single_node(&self.listen, memory_bytes, self.units)?;
+        if let Some((bytes, dir)) = self.disk.zip(self.disk_dir) {
+            deployment.share_disk(bytes, &dir)?;
+        }
         deployment.nodes[0].http = self.http;
         deployment.cluster.placement = self.placement;
         deployment.cluster.state_dir = self.state_dir;

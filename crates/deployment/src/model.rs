@@ -1,6 +1,10 @@
 //! A deployment once it has been read, checked and placed.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use tensorferry_protocol::{
     ActorKind, LinkSettings, Placement, RdmaSettings, limits, snapshot::PlacedActor,
@@ -29,7 +33,7 @@ pub struct ClusterSettings {
     pub state_dir: Option<PathBuf>,
     /// `state_dir = false`: no launcher is to give it a journal either.
     pub declines_journal: bool,
-    /// Syncs the journal before each reply, to survive a power cut.
+    /// Each reply waits for the journal, and for the disks of the units that have one.
     pub sync: bool,
     pub token_file: Option<PathBuf>,
     /// Nodes that are given no token ask for none.
@@ -127,6 +131,35 @@ pub struct Disk {
     pub dir: PathBuf,
 }
 
+impl Disk {
+    /// With less, a unit could not keep a part of its memory for reading back.
+    pub const LEAST_MEMORY_BYTES: u64 = 256 << 10;
+
+    /// For one unit that has `memory_bytes`.
+    pub fn new(bytes: u64, dir: PathBuf, memory_bytes: u64) -> Result<Self> {
+        let most = *limits::UNIT_BYTES.end();
+        let [disk, memory] = [bytes, memory_bytes].map(format_size);
+        let least = format_size(Self::LEAST_MEMORY_BYTES);
+        let problem = if dir.as_os_str().is_empty() {
+            "disk_dir is empty; name a folder".into()
+        } else if bytes > most {
+            format!("a unit's disk holds at most {}, not {disk}", format_size(most))
+        } else if bytes < Self::LEAST_MEMORY_BYTES {
+            format!("a unit's disk holds at least {least}, not {disk}; give a size like 1TiB")
+        } else if memory_bytes < Self::LEAST_MEMORY_BYTES {
+            format!("a unit with a disk needs at least {least} of memory, not {memory}")
+        } else if bytes < memory_bytes {
+            format!(
+                "a unit's disk of {disk} is smaller than its memory of {memory}, which only caches \
+                 it; raise disk or lower memory"
+            )
+        } else {
+            return Ok(Self { bytes, dir });
+        };
+        Err(invalid(problem))
+    }
+}
+
 /// One `[[link]]` entry. Each end is an actor's name, its entry's name, or its kind.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LinkRule {
@@ -184,6 +217,15 @@ impl Deployment {
         actors.extend([actor("writer", ActorKind::Writer), actor("reader", ActorKind::Reader)]);
         let cluster = ClusterSettings { name: "local".into(), ..ClusterSettings::default() };
         Ok(Self { cluster, nodes: vec![node], actors, links: Vec::new() })
+    }
+
+    /// Divides a disk of `bytes` among its units, as [`Self::single_node`] does their memory.
+    pub fn share_disk(&mut self, bytes: u64, dir: &Path) -> Result<()> {
+        let count = self.actors_of(ActorKind::Storage).count() as u64;
+        for unit in self.actors.iter_mut().filter(|actor| actor.kind == ActorKind::Storage) {
+            unit.disk = Some(Disk::new(bytes / count, dir.into(), unit.memory_bytes)?);
+        }
+        Ok(())
     }
 
     pub fn node(&self, name: &str) -> Result<&Node> {

@@ -10,8 +10,8 @@ use std::{
 use tensorferry_protocol::{ActorKind, LinkSettings, RdmaSettings, limits};
 
 use crate::{
-    Actor, Affinity, ClusterSettings, DEFAULT_PORT, Deployment, FORMAT, Format, LinkRule, Node,
-    Result, Ssh, address, environment, host_and_port, invalid,
+    Actor, Affinity, ClusterSettings, DEFAULT_PORT, Deployment, Disk, FORMAT, Format, LinkRule,
+    Node, Result, Ssh, address, environment, host_and_port, invalid,
     model::check_memory,
     parse_duration, parse_size,
     placement::{self, ActorGroup},
@@ -36,8 +36,10 @@ const CLUSTER_KEYS: &[&str] = &[
     "ssh",
 ];
 const NODE_KEYS: &[&str] = &["name", "address", "listen", "http", "labels", "rdma", "ssh"];
-const ACTOR_KEYS: &[&str] =
-    &["name", "kind", "node", "labels", "affinity", "count", "memory", "prefault", "rdma"];
+const ACTOR_KEYS: &[&str] = &[
+    "name", "kind", "node", "labels", "affinity", "count", "memory", "disk", "disk_dir",
+    "prefault", "rdma",
+];
 const LINK_KEYS: &[&str] = &["from", "to", "transport", "rdma"];
 const RDMA_KEYS: &[&str] = &["device", "port", "gid_index", "mtu"];
 const SSH_KEYS: &[&str] = &["host", "user", "port", "identity_file", "config_file", "program"];
@@ -71,7 +73,7 @@ fn deployment(table: Table, folder: &Path) -> Result<Deployment> {
     let nodes: Vec<_> =
         nodes.map(|entry| node(entry, &shared_ssh, folder)).collect::<Result<_>>()?;
     let groups = top.list("actor", ACTOR_KEYS, limits::ACTORS)?.into_iter();
-    let groups: Vec<_> = groups.map(group).collect::<Result<_>>()?;
+    let groups: Vec<_> = groups.map(|entry| group(entry, folder)).collect::<Result<_>>()?;
     let links = top.list("link", LINK_KEYS, limits::LINK_RULES)?.into_iter();
     let links = links.map(link).collect::<Result<_>>()?;
 
@@ -170,7 +172,7 @@ fn advertised(text: &str) -> Result<String> {
     }
 }
 
-fn group(mut entry: TableReader) -> Result<ActorGroup> {
+fn group(mut entry: TableReader, folder: &Path) -> Result<ActorGroup> {
     let kind: ActorKind = entry
         .word("kind")?
         .ok_or_else(|| entry.error("give it a kind: one of controller, storage, writer, reader"))?;
@@ -178,7 +180,8 @@ fn group(mut entry: TableReader) -> Result<ActorGroup> {
     if kind == ActorKind::Storage && memory_bytes.is_none() {
         return Err(entry.error("give the size of each unit, like memory = \"1GiB\""));
     }
-    let for_units = ["memory", "prefault"].into_iter().find(|key| entry.has(key));
+    let for_units =
+        ["memory", "disk", "disk_dir", "prefault"].into_iter().find(|key| entry.has(key));
     if let Some(key) = for_units.filter(|_| kind != ActorKind::Storage) {
         return Err(entry.error(format!("{key} is for storage units, not a {kind}; remove it")));
     }
@@ -196,11 +199,24 @@ fn group(mut entry: TableReader) -> Result<ActorGroup> {
         node: String::new(),
         affinity: Affinity { node, labels, soft: soft.unwrap_or(false) },
         memory_bytes: memory_bytes.unwrap_or(0),
-        disk: None,
+        disk: disk(&entry, memory_bytes.unwrap_or(0), folder)?,
         prefault: entry.flag("prefault")?,
         rdma: rdma(&mut entry)?,
     };
     Ok(ActorGroup { model, count: entry.number("count", 1, limits::ACTORS.most)?.unwrap_or(1) })
+}
+
+fn disk(entry: &TableReader, memory_bytes: u64, folder: &Path) -> Result<Option<Disk>> {
+    match (entry.get("disk", parse_size)?, path(entry, "disk_dir", folder)?) {
+        (None, None) => Ok(None),
+        (Some(bytes), Some(dir)) => {
+            Disk::new(bytes, dir, memory_bytes).map(Some).map_err(|error| entry.error(error))
+        }
+        (Some(_), None) => Err(entry.error("disk needs a folder, like disk_dir = \"/nvme/ferry\"")),
+        (None, Some(_)) => {
+            Err(entry.error("disk_dir needs a size for each unit, like disk = \"1TiB\""))
+        }
+    }
 }
 
 fn link(mut entry: TableReader) -> Result<LinkRule> {

@@ -66,6 +66,8 @@ fn group(members: &[Actor]) -> Value {
         "labels": first.affinity.labels,
         "affinity": first.affinity.soft.then_some("soft"),
         "memory": is_unit.then_some(first.memory_bytes),
+        "disk": first.disk.as_ref().map(|disk| disk.bytes),
+        "disk_dir": first.disk.as_ref().map(|disk| disk.dir.to_string_lossy()),
         "prefault": is_unit.then_some(first.prefault),
         "rdma": rdma,
     })

@@ -1,3 +1,4 @@
+mod disks;
 mod environment;
 mod links;
 mod placement;
