@@ -1,4 +1,4 @@
-//! The real clients, units and controller, on a simulated clock, network and journal disk.
+//! The real clients, units and controller, on a simulated clock, network and disks.
 //!
 //! A seed decides every delay, loss and fault. `SIMULATION_SEEDS=N` runs that one seed, and
 //! `SIMULATION_SEEDS=A..B` those from A up to B.
@@ -9,6 +9,7 @@ mod faults;
 mod ledger;
 mod scenes;
 mod story;
+pub(crate) mod unit_disk;
 mod workload;
 
 use std::{

@@ -7,6 +7,7 @@ mod baselines;
 mod clients;
 mod copy;
 mod copy_loops;
+mod disk;
 mod figures;
 mod footprint;
 mod node;
@@ -50,7 +51,17 @@ impl Shape {
 
     /// Times a put of `data` into an empty partition and a get of it, and checks every byte.
     fn round_trip(self, client: &Client, data: &mut [u8], seed: u64) -> Result<[Duration; 2]> {
-        client.clear_partition("large")?;
+        self.round_trip_in("large", client, data, seed)
+    }
+
+    fn round_trip_in(
+        self,
+        partition: &str,
+        client: &Client,
+        data: &mut [u8],
+        seed: u64,
+    ) -> Result<[Duration; 2]> {
+        client.clear_partition(partition)?;
         pattern::fill(data, seed);
         let fields = || {
             data.chunks(data.len() / self.0).enumerate().map(|(at, data)| (format!("f{at}"), data))
@@ -61,8 +72,8 @@ impl Shape {
                 .field(name, Column::dense(DType::F32, &[self.1 as u64, self.2 as u64], data)?);
         }
         let query = Query::keys(self.keys());
-        let (put, _) = timed(|| client.put_from("large", &batch))?;
-        let (get, rows) = timed(|| client.get("large", query))?;
+        let (put, _) = timed(|| client.put_from(partition, &batch))?;
+        let (get, rows) = timed(|| client.get(partition, query))?;
         for (name, data) in fields() {
             ensure!(rows.field(&name).and_then(Column::contiguous) == Some(data), "{name} differs");
         }
@@ -81,6 +92,10 @@ fn main() -> Result<()> {
         ("small", small),
         ("clients", clients::many_against_two),
         ("cold", cold),
+        ("disk-fits", disk::in_memory),
+        ("disk-beyond", disk::beyond_memory),
+        ("disk-restart", disk::restart),
+        ("disk-busy", disk::small_get_under_load),
         ("idle", footprint::start_and_idle),
         ("python", python::tensordicts),
     ])

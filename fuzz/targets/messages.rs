@@ -6,7 +6,7 @@ use tensorferry_protocol::{
     PutId, Result,
     back_pressure::{AwaitLimit, SetLimit},
     checkpoint::{BeginSave, LoadExtent, SaveFile, Saved},
-    cluster::{Orders, PollOrders, RegisterUnit},
+    cluster::{Flush, Orders, PollOrders, RegisterUnit},
     codec::{RequestHeader, decode_front},
     controller::{
         AwaitRoom, Clear, ClearPartition, ClearWhere, Commit, Locate, Located, ReserveRows,
@@ -88,6 +88,7 @@ fn step<'a>(controller: &mut Controller, kind: u8, bytes: &'a [u8]) -> Result<&'
         35 => change!(ClearWhere),
         36 => change!(Extend),
         37 => change!(ResetSetAside),
+        38 => ask!(Flush),
         _ => decode!((), |()| controller.pass_a_second()),
     }
 }
@@ -95,7 +96,7 @@ fn step<'a>(controller: &mut Controller, kind: u8, bytes: &'a [u8]) -> Result<&'
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (mut controller, mut rest) = (Controller::start(), bytes);
     while let [kind, message @ ..] = rest {
-        rest = step(&mut controller, kind % 39, message).unwrap_or(message);
+        rest = step(&mut controller, kind % 40, message).unwrap_or(message);
     }
     controller.finish();
 });

@@ -1,5 +1,6 @@
 //! `make chaos`: overlapping faults, under a workload that checks every byte and every take.
 
+mod blackout;
 mod cluster;
 mod faults;
 mod workload;

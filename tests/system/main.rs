@@ -10,6 +10,7 @@ mod commands;
 mod crashes;
 mod cuts;
 mod deploy;
+mod disk;
 mod harness;
 mod inspect;
 mod lab;

@@ -3,7 +3,7 @@
 use std::{cell::RefCell, rc::Rc, sync::Arc, time::Duration};
 
 use fastrand::Rng;
-use tensorferry_deployment::{Deployment, Format};
+use tensorferry_deployment::{Deployment, Disk, Format};
 use tensorferry_protocol::{
     Incarnation, Result,
     cluster::{UnitState, ViewCluster},
@@ -35,6 +35,9 @@ pub(super) const NODES: [&str; 5] = ["home", "a", "b", "c.0", "c.1"];
 /// Of sessions and of units.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(6);
 const UNIT_MEMORY: &str = "1MiB";
+/// Where units have disks. Most rows are then on those alone.
+const CACHE_BYTES: u64 = 128 << 10;
+const DISK_BYTES: u64 = 1 << 20;
 
 pub(super) struct Cluster {
     pub network: Arc<Network>,
@@ -42,6 +45,7 @@ pub(super) struct Cluster {
     /// Whether every reply waits for a sync, so that a power cut loses nothing.
     pub syncs: bool,
     pub home_has_unit: bool,
+    pub has_disks: bool,
     pub nodes: RefCell<Vec<Arc<Process>>>,
     /// No fault touches it.
     pub operator: Arc<ClientThread>,
@@ -86,13 +90,28 @@ impl Cluster {
                 );
             }
         }
-        let deployment = Rc::new(Deployment::parse(&text, Format::Toml).unwrap());
+        let (mut deployment, has_disks) =
+            (Deployment::parse(&text, Format::Toml).unwrap(), one_in(2));
+        for unit in deployment.actors.iter_mut().filter(|at| has_disks && at.memory_bytes > 0) {
+            unit.memory_bytes = CACHE_BYTES;
+            unit.disk = Some(Disk { bytes: DISK_BYTES, dir: "disks".into() });
+        }
+        let deployment = Rc::new(deployment);
         let network = Network::new(Rng::with_seed(random_id()));
         let (connected, operator) = oneshot::channel();
         network.start("operator", async { _ = connected.send(connect().await) });
         let (operator, (nodes, dead)) = (operator.await.unwrap(), Default::default());
-        let cluster =
-            Self { network, replicas, syncs, home_has_unit, nodes, operator, deployment, dead };
+        let cluster = Self {
+            network,
+            replicas,
+            syncs,
+            home_has_unit,
+            has_disks,
+            nodes,
+            operator,
+            deployment,
+            dead,
+        };
         cluster.nodes.replace((0..NODES.len()).map(|node| cluster.start_node(node)).collect());
         cluster.wait_until_whole().await;
         cluster
@@ -170,6 +189,7 @@ impl Operation for UsedBytes {
         for unit in &context.session.refresh_view(deadline).await?.cluster.units {
             let snapshot = context.link(&unit.identity).address.call(&Inspect, deadline).await?;
             bytes += snapshot.memory.expect("it is a unit").used_bytes;
+            bytes += snapshot.disk.map_or(0, |disk| disk.used_bytes + disk.unwritten_bytes);
         }
         Ok(bytes)
     }

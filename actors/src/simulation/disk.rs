@@ -2,13 +2,10 @@
 
 use std::{cell::RefCell, io, path::Path, rc::Rc, time::Duration};
 
-use std::{collections::BTreeMap, sync::Arc};
 use tensorferry_catalog::{Catalog, CatalogSnapshot, Event, Settings, advance};
-use tensorferry_disk::MemoryFiles;
 use tensorferry_journal::{
     Appender, Log, Options, StreamPosition, ValidFrames, decode_snapshot, encode_snapshot,
 };
-use tensorferry_protocol::DiskId;
 use tensorferry_protocol::{ErrorKind, Incarnation, Result, cluster::Epoch};
 use tensorferry_transport::clock;
 use tokio::{
@@ -187,22 +184,4 @@ impl Drop for Journal {
             Err(io::ErrorKind::Interrupted.into())
         });
     }
-}
-
-thread_local! {
-    /// By unit. They outlive its runs.
-    pub(super) static UNIT_FILES: RefCell<BTreeMap<String, Arc<MemoryFiles>>> = RefCell::default();
-}
-
-pub(crate) fn unit_files(unit: &str) -> (DiskId, Arc<MemoryFiles>) {
-    let files = UNIT_FILES.with_borrow_mut(|all| all.entry(unit.into()).or_default().clone());
-    (DiskId(unit.bytes().fold(0, |id: u64, byte| id.wrapping_mul(31) + u64::from(byte))), files)
-}
-
-/// Its node may crash before the work, or before it hears of it.
-pub(crate) async fn run_job<T>(work: impl FnOnce() -> T) -> T {
-    sleep(millis(0..10)).await;
-    let outcome = work();
-    sleep(millis(0..10)).await;
-    outcome
 }

@@ -10,6 +10,7 @@ use super::{
     disk::{DISK, Disk},
     millis, one_in, pick,
     story::{CLIENTS, Story},
+    unit_disk,
 };
 use crate::writer::{DrainUnits, SaveCheckpoint};
 use tensorferry_protocol::copies::DrainMode;
@@ -33,7 +34,7 @@ impl Story {
         let everyone = Vec::from_iter(NODES.into_iter().chain(CLIENTS));
         let [one, other] = [(); 2].map(|()| everyone[pick(0..everyone.len())]);
         let (client, time) = (pick(0..CLIENTS.len()), fault_time());
-        match pick(0..10) {
+        match pick(0..if cluster.has_disks { 12 } else { 10 }) {
             0 | 1 => cluster.node(pick(0..NODES.len())).stop_for(time).await,
             2 | 3 => self.stop_client(client, time).await,
             4 => network.cut(one, other, time).await,
@@ -43,7 +44,13 @@ impl Story {
             }
             6 | 7 => self.replace_client(client, one_in(2)).await,
             8 => afflict_disk(|disk| &mut disk.slowed).await,
-            _ => afflict_disk(|disk| &mut disk.filled).await,
+            9 => afflict_disk(|disk| &mut disk.filled).await,
+            _ => {
+                let (_, files) = unit_disk::of(&unit_name(pick(0..NODES.len())));
+                files.set_full(true);
+                sleep(time).await;
+                files.set_full(false);
+            }
         }
     }
 
@@ -51,8 +58,10 @@ impl Story {
     pub(super) async fn replace_node(&self) {
         let cluster = &self.cluster;
         let node = pick(usize::from(!cluster.home_has_unit)..NODES.len());
+        let _alone = self.killing.lock().await;
         cluster.wait_until_whole().await;
-        if cluster.replicas == 1 || one_in(3) {
+        let keeps_disk = cluster.has_disks && !one_in(4);
+        if cluster.replicas == 1 && !(keeps_disk && cluster.syncs) || one_in(3) {
             let drain = DrainUnits {
                 units: vec![unit_name(node)],
                 mode: DrainMode::Whole,
@@ -65,6 +74,9 @@ impl Story {
             }
         }
         cluster.doom(node).await;
+        if !keeps_disk {
+            unit_disk::replace(&unit_name(node));
+        }
         self.kill_and_restart(node).await;
     }
 
@@ -75,7 +87,31 @@ impl Story {
         if node == 0 && cluster.syncs && one_in(2) {
             DISK.with_borrow_mut(Disk::cut_power);
         }
+        unit_disk::of(&unit_name(node)).1.cut_power(|| one_in(2));
         cluster.restart(node);
+    }
+
+    /// Every node dies at once, and they come back in any order.
+    pub(super) async fn kill_all(&self) {
+        let _alone = self.killing.lock().await;
+        for node in 0..NODES.len() {
+            self.cluster.doom(node).await;
+        }
+        join_all((0..NODES.len()).map(|node| self.kill_and_restart(node))).await;
+    }
+
+    /// On one unit, which then starts with nothing in memory.
+    pub(super) async fn flip_bits(&self) {
+        let node = pick(1..NODES.len());
+        let (_, files) = unit_disk::of(&unit_name(node));
+        self.cluster.doom(node).await;
+        self.cluster.node(node).kill();
+        (0..20).for_each(|_| files.flip_data_bit(|end| pick(0..end)));
+        if one_in(2) {
+            files.flip_index_bit(|end| pick(0..end));
+        }
+        self.cluster.restart(node);
+        self.cluster.wait_until_whole().await;
     }
 
     pub(super) async fn save(&self) {

@@ -13,13 +13,14 @@ use std::{
 use tempfile::TempDir;
 use tensorferry_protocol::{
     back_pressure::{PartitionLimit, SetLimit},
+    cluster::Flush,
     controller::ClearPartition,
     listing::{List, ListPartitions},
     queue::{Retention, SetRetention},
 };
 use tensorferry_transport::message::simulated::Process;
 use tokio::{
-    sync::oneshot,
+    sync::{Mutex, oneshot},
     time::{Instant, sleep},
 };
 
@@ -48,6 +49,8 @@ pub(super) struct Story {
     pub cluster: Cluster,
     pub checkpoint: TempDir,
     pub has_saved: Cell<bool>,
+    /// Held by a fault that kills units.
+    pub killing: Mutex<()>,
     ledger: Rc<RefCell<Ledger>>,
     clients: RefCell<Vec<Rc<ClientProcess>>>,
     /// Whether a cache keeps the store full. No copy could be rebuilt then.
@@ -79,6 +82,7 @@ pub(super) async fn tell() -> u64 {
         cluster,
         checkpoint: TempDir::new_in(IN_MEMORY).unwrap(),
         has_saved: Cell::new(false),
+        killing: Mutex::default(),
         ledger: Rc::new(RefCell::new(Ledger::new())),
         clients: RefCell::default(),
     };
@@ -93,7 +97,9 @@ pub(super) async fn tell() -> u64 {
         repeat(end, 15_000, async || story.replace_node().await),
         repeat(end, 6000, async || story.save().await),
         repeat(end, 40_000, async || {
-            if !story.cluster.home_has_unit {
+            if story.cluster.has_disks && story.cluster.syncs && one_in(2) {
+                story.kill_all().await;
+            } else if !story.cluster.home_has_unit {
                 story.kill_and_restart(0).await;
             }
         }),
@@ -174,6 +180,10 @@ impl Story {
             client.client.close().await;
             client.process.kill();
         }
+        if cluster.has_disks {
+            cluster.insist(|| Ask(Flush)).await;
+            self.kill_all().await;
+        }
         sleep(SETTLING_TIME).await;
         cluster.wait_until_whole().await;
         let (client, ledger) = (cluster.operator.clone(), self.ledger.clone());
@@ -195,6 +205,9 @@ impl Story {
         let earlier = self.has_saved.get().then(|| self.checkpoint.path());
         let last = TempDir::new_in(IN_MEMORY).unwrap();
         self.save_while_a_node_dies(last.path()).await;
+        if cluster.has_disks && cluster.replicas > 1 {
+            self.flip_bits().await;
+        }
         let rows = self.read_and_clear_all().await;
         assert_eq!(self.load(last.path()).await, rows, "the checkpoint differs from the store");
         if let Some(folder) = earlier {

@@ -35,7 +35,7 @@ impl OpenDisk {
         };
         #[cfg(test)]
         if crate::simulation::is_running() {
-            let (id, files) = crate::simulation::disk::unit_files(&unit.name);
+            let (id, files) = crate::simulation::unit_disk::of(&unit.name);
             let contents = read(&*files)?;
             return Ok(Some(Self { id, bytes: disk.bytes, files, contents, is_temporary: false }));
         }
@@ -93,7 +93,7 @@ impl Unit {
             let work = move || Ok(take().run(&disk));
             #[cfg(test)]
             let work = match crate::simulation::is_running() {
-                true => futures::future::Either::Left(crate::simulation::disk::run_job(work)),
+                true => futures::future::Either::Left(crate::simulation::unit_disk::run_job(work)),
                 false => futures::future::Either::Right(aside(work)),
             };
             #[cfg(not(test))]

@@ -289,6 +289,7 @@ impl Tier {
         DiskSnapshot {
             capacity_bytes: self.disk_bytes,
             used_bytes: (self.pages - self.dirty_pages) * PAGE_BYTES,
+            free_bytes: self.free_bytes(),
             unwritten_bytes: self.dirty_bytes,
             hits: self.hits,
             misses: self.misses,

@@ -63,6 +63,14 @@ pub struct ActorSnapshot {
 }
 
 impl ActorSnapshot {
+    /// What a unit can give new rows.
+    pub fn free_bytes(&self) -> Option<u64> {
+        self.disk
+            .as_ref()
+            .map(|disk| disk.free_bytes)
+            .or(self.memory.map(|memory| memory.free_bytes))
+    }
+
     /// Of an actor that has done nothing.
     pub fn empty(name: &str, kind: ActorKind, node: &str) -> Self {
         Self {
@@ -216,6 +224,8 @@ pub struct MemorySnapshot {
 pub struct DiskSnapshot {
     pub capacity_bytes: u64,
     pub used_bytes: u64,
+    /// What new rows can have.
+    pub free_bytes: u64,
     /// In memory alone, so far.
     pub unwritten_bytes: u64,
     /// Reads that memory served, and those that waited for the disk.

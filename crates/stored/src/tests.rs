@@ -75,6 +75,12 @@ fn the_samples_of_both_formats_hold_the_same() {
 }
 
 #[test]
+fn a_disk_is_inherited_by_the_same_bytes() {
+    let record = Record::DiskInherited { earlier: UnitId(1), later: UnitId(2) };
+    assert_eq!(decode(&[0x83, 0x18, 40, 1, 2]), Ok(record));
+}
+
+#[test]
 fn what_format_2_added_keeps_its_numbers() {
     let (lease, put) = ((SESSION, 4), PutId { session: SESSION, sequence: 3 });
     let records = vec![

@@ -93,11 +93,10 @@ impl<'a> Driver<'a> {
                     ErrorKind::Unavailable.error("no storage unit is up; see `tensorferry status`")
                 );
             }
-            let memories =
-                || status.actors.iter().filter_map(|actor| actor.snapshot.as_ref()?.memory);
-            let free: u64 = memories().map(|memory| memory.free_bytes).sum();
+            let units = || status.actors.iter().filter_map(|actor| actor.snapshot.as_ref());
+            let free: u64 = units().filter_map(|unit| unit.free_bytes()).sum();
             let copies = u64::from(status.view.replicas);
-            let may_grow = memories().any(|memory| memory.used_bytes > 0);
+            let may_grow = units().filter_map(|unit| unit.memory).any(|memory| memory.extents > 0);
             if free / copies < wanted && may_grow && started.elapsed() < FREEING_TIME {
                 tokio::time::sleep(FREEING_TIME / 40).await;
             } else if free / copies < least {

@@ -154,8 +154,7 @@ async fn find_room(
         let inspect = async |unit: &mut UnitView| {
             let brief = Deadline::traced(UNIT_PATIENCE.min(deadline.remaining()), deadline.trace);
             let snapshot = context.link(&unit.identity).address.call(&Inspect, brief).await;
-            unit.free_bytes =
-                snapshot.ok().and_then(|at| at.memory).map_or(0, |memory| memory.free_bytes);
+            unit.free_bytes = snapshot.ok().and_then(|at| at.free_bytes()).unwrap_or(0);
         };
         cluster.units.iter_mut().for_each(|unit| unit.free_bytes = 0);
         let up = cluster.units.iter_mut().filter(|unit| unit.state == UnitState::Up);
