@@ -36,7 +36,7 @@ pub(super) const NODES: [&str; 5] = ["home", "a", "b", "c.0", "c.1"];
 pub(super) const TIMEOUT: Duration = Duration::from_secs(6);
 const UNIT_MEMORY: &str = "1MiB";
 /// Where units have disks. Most rows are then on those alone.
-const CACHE_BYTES: u64 = 128 << 10;
+const CACHE_BYTES: u64 = 256 << 10;
 const DISK_BYTES: u64 = 1 << 20;
 
 pub(super) struct Cluster {

@@ -7,10 +7,11 @@ use std::ops::Range;
 
 use minicbor::{Decode, Encode};
 use smallvec::SmallVec;
-use tensorferry_protocol::ExtentId;
+use tensorferry_protocol::{ExtentId, unit::DISK_STEP_BYTES};
 
 pub const PAGE_BYTES: u64 = 4096;
 pub const PAYLOAD_BYTES: u64 = PAGE_BYTES - 4;
+const _: () = assert!(DISK_STEP_BYTES.is_multiple_of(PAYLOAD_BYTES));
 
 /// Consecutive pages of an extent, which are consecutive in the file too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     DiskId, ExtentId, HostId, Incarnation, LinkSettings, Placement, PutId, Result, UnitId, request,
-    unit::{ExtentRange, GRANULE_BYTES},
+    unit::{DISK_STEP_BYTES, ExtentRange},
 };
 
 /// What a writer or reader needs to know of the cluster.
@@ -72,7 +72,8 @@ impl UnitIdentity {
     /// The most that one extent, or one read, may ask of it. With a disk, more could fill its
     /// memory, and then nothing else could move.
     pub fn largest_transfer(&self) -> u64 {
-        let share = |disk: UnitDisk| (disk.memory_bytes / 4).next_multiple_of(GRANULE_BYTES);
+        let steps = |disk: UnitDisk| (disk.memory_bytes / 4 / DISK_STEP_BYTES).max(1);
+        let share = |disk| steps(disk) * DISK_STEP_BYTES;
         self.disk.map_or(u64::MAX, share)
     }
 }

@@ -8,6 +8,8 @@ use crate::{ExtentId, HoldId, Incarnation, PutId, request};
 
 /// A unit hands out memory in multiples of this, and at multiples of it.
 pub const GRANULE_BYTES: u64 = 64;
+/// Whole granules that also fill whole pages of a disk, so that cutting a put there wastes none.
+pub const DISK_STEP_BYTES: u64 = 65_472;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExtentRange {
