@@ -11,7 +11,7 @@ pub(super) fn parse_condition(text: &str) -> Result<TagFilter> {
     let (tag, rest) = (text[..at].trim(), &text[at..]);
     let (sign, value) = rest.split_at(rest.find(|letter| !is_sign(letter)).unwrap_or(rest.len()));
     ensure!(!tag.is_empty() && !value.trim().is_empty(), "a side is missing; {EXAMPLE}");
-    let value = parse_value(value.trim());
+    let value = parse_value(value.trim())?;
     Ok(match sign {
         "=" | "==" => TagFilter::equal(tag, value),
         "!=" => TagFilter::not_equal(tag, value),
@@ -24,11 +24,17 @@ pub(super) fn parse_condition(text: &str) -> Result<TagFilter> {
 }
 
 /// Quotes keep `'5'` text.
-fn parse_value(text: &str) -> Tag {
-    let quoted =
-        ['"', '\''].iter().find_map(|&quote| text.strip_prefix(quote)?.strip_suffix(quote));
+fn parse_value(text: &str) -> Result<Tag> {
+    let quoted = ['"', '\''].iter().find_map(|&quote| {
+        text.strip_prefix(quote)?.strip_suffix(quote).filter(|inner| !inner.contains(quote))
+    });
+    // As text, `1 and b=2` would equal nothing, and `!=` would choose every row.
+    ensure!(
+        quoted.is_some() || !text.contains(|at: char| at.is_whitespace() || "=<>,&|".contains(at)),
+        "it has more than one value; give --where once for each condition, or put text in quotes"
+    );
     let real = text.parse().ok().filter(|number: &f64| number.is_finite());
-    match (quoted, text.parse::<i64>(), real, text) {
+    Ok(match (quoted, text.parse::<i64>(), real, text) {
         (Some(text), ..) => text.into(),
         (_, Ok(whole), ..) => whole.into(),
         (_, _, Some(real), _) => real.into(),
@@ -36,7 +42,7 @@ fn parse_value(text: &str) -> Tag {
         (.., "false" | "False") => false.into(),
         (.., "null" | "None") => Tag::Null,
         _ => text.into(),
-    }
+    })
 }
 
 #[cfg(test)]
@@ -50,11 +56,12 @@ mod tests {
             (" reward < -0.5 ", TagFilter::below("reward", -0.5)),
             ("uid=='5'", TagFilter::equal("uid", "5")),
             ("done!=True", TagFilter::not_equal("done", true)),
+            ("note='a=1, b'", TagFilter::equal("note", "a=1, b")),
             ("name=nan", TagFilter::equal("name", "nan")),
         ] {
             assert_eq!(parse_condition(text).unwrap(), condition);
         }
-        for text in ["step", "step=>5", ">=5", "step="] {
+        for text in ["step", "step=>5", ">=5", "step=", "a=1 and b=2", "a='x' or b='y'", "a!=1,2"] {
             assert!(parse_condition(text).is_err(), "{text}");
         }
     }

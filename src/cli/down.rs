@@ -10,6 +10,8 @@ use tensorferry_deployment::{Deployment, parse_duration};
 use tensorferry_launch::{Ending, Program, Shutdown};
 use tensorferry_protocol::readable::with_marks;
 
+use super::up::unless_interrupted;
+
 #[derive(Args)]
 pub(super) struct Down {
     /// The deployment file that `up` was given
@@ -28,16 +30,33 @@ pub(super) struct Down {
 impl Down {
     pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
         let deployment = Deployment::load(&self.file)?;
-        let shutdown = Shutdown::of(&deployment, self.name.as_deref()).await?;
-        if !self.discard
-            && let Err(error) = shutdown.secure_rows(&Program::new(context.program.clone())?).await
-        {
-            let error = with_marks(format!("{error:#}"));
-            eprintln!("error: {error}\nnothing was stopped; --discard stops it all the same");
-            context.print_json(&json!({ "format": 1, "nodes": [], "error": error }))?;
-            return Ok(Outcome::Failure);
-        }
-        let outcomes = shutdown.stop(self.timeout).await;
+        let program = Program::new(context.program.clone())?;
+        let shutdown = Shutdown::of(&deployment, self.name.as_deref(), program).await?;
+        let work = async {
+            if !self.discard {
+                shutdown.secure_rows().await?;
+            }
+            anyhow::Ok(shutdown.stop(self.timeout).await)
+        };
+        let has_failed = |done: &Result<Vec<(_, Result<_>)>>| {
+            !done.as_ref().is_ok_and(|outcomes| outcomes.iter().all(|(_, at)| at.is_ok()))
+        };
+        let Some(done) = unless_interrupted(work, has_failed).await? else {
+            shutdown.tell_of_drained().await;
+            eprintln!("error: interrupted; `down` can be run again");
+            context.print_json(&json!({ "format": 1, "nodes": [], "error": "interrupted" }))?;
+            return Ok(Outcome::Interrupted);
+        };
+        let outcomes = match done {
+            Ok(outcomes) => outcomes,
+            Err(error) => {
+                shutdown.tell_of_drained().await;
+                let error = with_marks(format!("{error:#}"));
+                eprintln!("error: {error}\nnothing was stopped; --discard stops it all the same");
+                context.print_json(&json!({ "format": 1, "nodes": [], "error": error }))?;
+                return Ok(Outcome::Failure);
+            }
+        };
 
         let mut nodes = Vec::new();
         for (host, outcome) in &outcomes {
@@ -55,7 +74,9 @@ impl Down {
                 }
             });
         }
-        context.print_json(&json!({ "format": 1, "nodes": nodes }))?;
+        let warnings = shutdown.warnings().await;
+        warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        context.print_json(&json!({ "format": 1, "nodes": nodes, "warnings": warnings }))?;
         if outcomes.iter().any(|(_, outcome)| outcome.is_err()) {
             return Ok(Outcome::Failure);
         }

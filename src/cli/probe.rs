@@ -1,6 +1,6 @@
 //! What `up` and `down` run on the controller's host, to ask about the cluster and to move rows.
 
-use std::{fs, path::PathBuf};
+use std::{fs, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use clap::Args;
@@ -10,19 +10,20 @@ use tensorferry_deployment::read_token;
 use tensorferry_inspect::Inspector;
 use tensorferry_launch::{
     self as launch,
-    question::{self, Holdings, Question},
+    question::{self, Holdings, Losses, Question},
 };
 use tensorferry_protocol::{
-    cluster::ViewCluster,
-    copies::{Drain, DrainStep},
+    cluster::{UnitState, ViewCluster},
+    copies::{Drain, DrainStep, ReportStopped, ViewRedundancy},
     progress::{PartitionProgress, ViewProgress},
     snapshot::SetMembers,
 };
+use tokio::{net::TcpStream, time::timeout};
 
-use super::cluster::Cluster;
+use super::{cluster::Cluster, rows::count_lost};
 use crate::{Error, ErrorKind};
 
-const PARTITIONS_NAMED: usize = 3;
+const CONNECT_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
 pub(super) struct Probe {
@@ -35,7 +36,7 @@ impl Probe {
         let question::Probe { address, question } = serde_json::from_slice(&fs::read(&self.file)?)?;
         let token = self.file.with_file_name("token");
         let token = if token.exists() { read_token(&token)? } else { String::new() };
-        let answer = answer(&Cluster::at(&address, Some(&token))?, question).await;
+        let answer = answer(&address, &token, question).await;
         context.print_json(&answer.map_err(|error| {
             error
                 .downcast::<Error>()
@@ -45,10 +46,20 @@ impl Probe {
     }
 }
 
-async fn answer(cluster: &Cluster, question: Question) -> Result<Value> {
+async fn answer(address: &str, token: &str, question: Question) -> Result<Value> {
+    let cluster = Cluster::at(address, Some(token))?;
     let inspector = cluster.inspector();
     Ok(match question {
         Question::Build => json!(launch::own_build()?),
+        Question::Listens => {
+            json!(
+                timeout(CONNECT_TIME, TcpStream::connect(address)).await.is_ok_and(|at| at.is_ok())
+            )
+        }
+        Question::Losses => json!(losses(&cluster, &inspector).await?),
+        Question::Stopped(units) => {
+            json!(inspector.ask_controller(&ReportStopped { units }).await?)
+        }
         Question::Ready(actors) => json!(launch::probe(&inspector, &actors).await),
         Question::Holdings => json!(holdings(&inspector).await?),
         Question::Drain(units, mode) => {
@@ -70,6 +81,21 @@ async fn answer(cluster: &Cluster, question: Question) -> Result<Value> {
     })
 }
 
+async fn losses(cluster: &Cluster, inspector: &Inspector) -> Result<Losses> {
+    let units = inspector.ask_controller(&ViewCluster).await?.units;
+    let down = units.into_iter().filter(|unit| unit.state == UnitState::Down);
+    let down_units = down.map(|unit| unit.identity.name).collect();
+    let redundancy = inspector.ask_controller(&ViewRedundancy).await?;
+    let mut losses = Losses { partitions: Vec::new(), redundancy, down_units };
+    if redundancy.lost_bytes > 0 {
+        let client = cluster.client("ls").await?;
+        let counts = count_lost(&client).await;
+        client.close().await;
+        losses.partitions.extend(counts?);
+    }
+    Ok(losses)
+}
+
 async fn holdings(inspector: &Inspector) -> Result<Holdings> {
     let view = inspector.ask_controller(&ViewCluster).await?;
     let progress = inspector.ask_controller(&ViewProgress { each_client: false }).await?;
@@ -85,6 +111,5 @@ async fn holdings(inspector: &Inspector) -> Result<Holdings> {
             holdings.partitions.push(summary.name);
         }
     }
-    holdings.partitions.truncate(PARTITIONS_NAMED);
     Ok(holdings)
 }

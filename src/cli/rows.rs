@@ -1,5 +1,7 @@
 //! `ls` and `clear`: the partitions, and the rows of one.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
@@ -19,6 +21,9 @@ pub(super) struct Ls {
     /// Only rows whose tag meets this, such as 'step>=5'. Give it again for more conditions
     #[arg(long = "where", value_name = "CONDITION", requires = "partition", value_parser = parse_condition)]
     conditions: Vec<TagFilter>,
+    /// Only rows that have lost a cell with its unit
+    #[arg(long, requires = "partition")]
+    lost: bool,
     /// At most this many rows, or 0 for all [default: 200, or all with --json]
     #[arg(long, value_name = "N", requires = "partition")]
     limit: Option<usize>,
@@ -29,10 +34,14 @@ pub(super) struct Ls {
 #[derive(Args)]
 pub(super) struct Clear {
     /// The partition to remove, with its rows and what its tasks have had
-    partition: String,
+    #[arg(required_unless_present = "lost")]
+    partition: Option<String>,
     /// Removes only the rows whose tag meets this, unless they are on lease
-    #[arg(long = "where", value_name = "CONDITION", value_parser = parse_condition)]
+    #[arg(long = "where", value_name = "CONDITION", requires = "partition", value_parser = parse_condition)]
     conditions: Vec<TagFilter>,
+    /// Removes only the rows that have lost a cell, even on lease. With no partition, from all
+    #[arg(long)]
+    lost: bool,
     #[command(flatten)]
     cluster: FileOptionOrAddress,
 }
@@ -45,6 +54,42 @@ async fn exists(client: &Client, name: &str) -> Result<bool> {
         eprintln!("error: {}", readable::with_marks(message));
     }
     Ok(exists)
+}
+
+/// By partition, leaving out those that have lost no row.
+pub(super) async fn count_lost(client: &Client) -> Result<BTreeMap<String, u64>> {
+    let mut counts = BTreeMap::new();
+    if client.redundancy().await?.lost_bytes > 0 {
+        for PartitionSummary { name, .. } in client.partitions().await? {
+            let rows = client.list_with(&name, ListOptions::new().lost()).await?.len() as u64;
+            counts.extend((rows > 0).then_some((name, rows)));
+        }
+    }
+    Ok(counts)
+}
+
+/// For conditions that no row met, since a misspelt tag would look like a value that none has.
+async fn note_unknown_tags(
+    client: &Client,
+    partition: &str,
+    conditions: &[TagFilter],
+) -> Result<()> {
+    let first = async |options: ListOptions| client.list_with(partition, options.limit(1)).await;
+    for tag in conditions.iter().map(TagFilter::tag) {
+        if first(ListOptions::new().filter(TagFilter::present(tag))).await?.is_empty()
+            && let Some(row) = first(ListOptions::new()).await?.first()
+        {
+            let names = Vec::from_iter(row.tags.keys().map(|name| format!("{name:?}")));
+            let names = if names.is_empty() { "none".into() } else { names.join(", ") };
+            let note = format!("no row has the tag {tag:?}; the first row has {names}");
+            eprintln!("note: {}", readable::with_marks(note));
+        }
+    }
+    Ok(())
+}
+
+fn meeting(conditions: &[TagFilter]) -> ListOptions {
+    conditions.iter().cloned().fold(ListOptions::new(), ListOptions::filter)
 }
 
 impl Ls {
@@ -69,12 +114,16 @@ impl Ls {
         }
         let limit = self.limit.unwrap_or(if context.json { 0 } else { 200 });
         let limit = if limit == 0 { usize::MAX } else { limit };
-        let options = self.conditions.iter().cloned().fold(ListOptions::new(), ListOptions::filter);
+        let options = meeting(&self.conditions);
+        let options = if self.lost { options.lost() } else { options };
         let mut rows = client.list_with(partition, options.limit(limit.saturating_add(1))).await?;
+        if rows.is_empty() {
+            note_unknown_tags(client, partition, &self.conditions).await?;
+        }
         let has_more = rows.len() > limit;
         rows.truncate(limit);
-        let listed = Value::from_iter(rows.iter().map(|ListedRow { id, key, tags, fields, .. }| {
-            json!({ "id": id, "key": key, "fields": fields, "tags": tags_json(tags) })
+        let listed = Value::from_iter(rows.iter().map(|ListedRow { id, key, tags, fields, lost, .. }| {
+            json!({ "id": id, "key": key, "fields": fields, "tags": tags_json(tags), "lost": lost })
         }));
         let document =
             json!({ "format": 1, "partition": partition, "rows": listed, "more": has_more });
@@ -85,7 +134,8 @@ impl Ls {
                     tags.replace_range(end.., "…");
                 }
                 let key = row.key.clone().unwrap_or_else(|| "-".into());
-                [row.id.to_string(), key, row.fields.join(", "), tags]
+                let mark = if row.lost { " (lost)" } else { "" };
+                [row.id.to_string(), key, row.fields.join(", ") + mark, tags]
             });
             table(["id", "key", "fields", "tags"], lines)
         })?;
@@ -97,11 +147,20 @@ impl Ls {
 }
 
 async fn list_partitions(client: &Client, context: &Context) -> Result<Outcome> {
-    let partitions = client.partitions().await?;
-    context.print(&json!({ "format": 1, "partitions": partitions }), || {
+    let (partitions, lost) = (client.partitions().await?, count_lost(client).await?);
+    let listed = Value::from_iter(partitions.iter().map(|partition| {
+        let mut listed = json!(partition);
+        listed["lost_rows"] = lost.get(&partition.name).copied().unwrap_or(0).into();
+        listed
+    }));
+    context.print(&json!({ "format": 1, "partitions": listed }), || {
         let lines = partitions.iter().map(|PartitionSummary { name, rows, bytes, sealed }| {
             let state = if *sealed { "sealed" } else { "open" };
-            [name.clone(), rows.to_string(), readable::bytes(*bytes as f64), state.into()]
+            let state = match lost.get(name) {
+                Some(&rows) => format!("{state}, {} lost", count(rows, "row")),
+                None => state.into(),
+            };
+            [name.clone(), rows.to_string(), readable::bytes(*bytes as f64), state]
         });
         table(["partition", "rows", "size", "state"], lines)
     })?;
@@ -120,11 +179,29 @@ impl Clear {
     }
 
     async fn clear(&self, client: &Client) -> Result<Option<u64>> {
-        let Self { partition, conditions, .. } = self;
-        Ok(match exists(client, partition).await? {
-            false => None,
-            true if conditions.is_empty() => Some(client.clear_partition(partition).await?),
-            true => Some(client.clear_where(partition, ClearWhere::new(conditions.clone())).await?),
-        })
+        let Self { partition, conditions, lost, .. } = self;
+        let rows = ClearWhere::new(conditions.clone());
+        let rows = if *lost { rows.lost().leased() } else { rows };
+        let Some(partition) = partition else {
+            let mut removed = 0;
+            for name in count_lost(client).await?.keys() {
+                removed += client.clear_where(name, rows.clone()).await?;
+            }
+            return Ok(Some(removed));
+        };
+        if !exists(client, partition).await? {
+            return Ok(None);
+        } else if conditions.is_empty() && !lost {
+            return Ok(Some(client.clear_partition(partition).await?));
+        }
+        let removed = client.clear_where(partition, rows).await?;
+        if removed == 0 {
+            note_unknown_tags(client, partition, conditions).await?;
+            if !lost && !client.list_with(partition, meeting(conditions).limit(1)).await?.is_empty()
+            {
+                eprintln!("note: rows meet the conditions, but a task is working on them");
+            }
+        }
+        Ok(Some(removed))
     }
 }

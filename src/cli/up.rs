@@ -1,6 +1,6 @@
 //! `tensorferry up`: makes what runs agree with a deployment file and this build.
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, pin::pin, time::Duration};
 
 use anyhow::{Context as _, Result, anyhow};
 use clap::Args;
@@ -9,8 +9,11 @@ use tensorferry_command::{Context, Outcome, interruption};
 use tensorferry_deployment::{Deployment, parse_duration};
 use tensorferry_launch::{Action, Change, Launch, PlacedLink, Plan, Program, shell_word};
 use tensorferry_protocol::readable::{printable, with_marks};
+use tokio::time::timeout;
 
 use super::check::{placement_json, placement_tables};
+
+const SIGNAL_LAG: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
 pub(super) struct Up {
@@ -42,25 +45,28 @@ impl Up {
         }
         plan.check_safe().context("nothing was changed")?;
         if self.dry_run {
+            warn_of_losses(&plan, &name).await;
             let reached = plan.check_reachable().inspect_err(|error| eprintln!("error: {error}"));
             return Ok(if reached.is_ok() { Outcome::Success } else { Outcome::Failure });
         }
 
-        let (launch, interrupted) = (Launch::new(&plan, self.timeout), interruption()?);
-        let (failure, outcome) = tokio::select! {
-            biased;
-            () = interrupted => (anyhow!("interrupted").into(), Outcome::Interrupted),
-            links = launch.run() => match (links, plan.check_reachable()) {
-                (Ok(links), Ok(())) => return report(context, &deployment, &plan, &links),
-                (Ok(_), Err(error)) => {
-                    let done = "the other nodes run, and none was restarted or removed";
-                    (anyhow!("{error}\n{done}").into(), Outcome::Failure)
-                }
-                (Err(failure), reached) => {
-                    reached.unwrap_or_else(|error| eprintln!("error: {error}"));
-                    (failure, Outcome::Failure)
-                }
-            },
+        let launch = Launch::new(&plan, self.timeout);
+        let links = unless_interrupted(launch.run(), Result::is_err).await?;
+        let (failure, outcome) = match (links, plan.check_reachable()) {
+            (None, _) => (anyhow!("interrupted").into(), Outcome::Interrupted),
+            (Some(Ok(links)), Ok(())) => {
+                let lost_rows = warn_of_losses(&plan, &name).await;
+                return report(context, &deployment, &plan, &links, lost_rows);
+            }
+            (Some(Ok(_)), Err(error)) => {
+                warn_of_losses(&plan, &name).await;
+                let done = "the other nodes run, and none was restarted or removed";
+                (anyhow!("{error}\n{done}").into(), Outcome::Failure)
+            }
+            (Some(Err(failure)), reached) => {
+                reached.unwrap_or_else(|error| eprintln!("error: {error}"));
+                (failure, Outcome::Failure)
+            }
         };
         launch.undo(&failure).await;
         let error = with_marks(format!("{:#}", failure.reason));
@@ -68,6 +74,29 @@ impl Up {
         context.print_json(&json!({ "format": 1, "up": false, "error": error }))?;
         Ok(outcome)
     }
+}
+
+/// None if a signal ends the work. Ctrl-C also reaches the shells that it has started, and their
+/// failure may be noticed first.
+pub(super) async fn unless_interrupted<T>(
+    work: impl Future<Output = T>,
+    has_failed: impl Fn(&T) -> bool,
+) -> Result<Option<T>> {
+    let mut interrupted = pin!(interruption()?);
+    let done = tokio::select! {
+        biased;
+        () = &mut interrupted => return Ok(None),
+        done = work => done,
+    };
+    let is_cause = has_failed(&done) && timeout(SIGNAL_LAG, interrupted).await.is_ok();
+    Ok((!is_cause).then_some(done))
+}
+
+/// Returns how many rows are lost, if the controller can say.
+async fn warn_of_losses(plan: &Plan<'_>, file_name: &str) -> Option<u64> {
+    let losses = plan.losses().await?;
+    losses.warnings(file_name).iter().for_each(|warning| eprintln!("warning: {warning}"));
+    Some(losses.rows())
 }
 
 fn listed(changes: &[Change]) -> String {
@@ -79,6 +108,7 @@ fn listed(changes: &[Change]) -> String {
             Action::Remove => {
                 format!("node {node:?} has left the file, and will be drained and stopped")
             }
+            Action::Forget => format!("node {node:?} has left the file, and is not running"),
         }));
         lines.extend(differences.iter().map(|line| format!("  {}", printable(line))));
     }
@@ -94,6 +124,7 @@ fn report(
     deployment: &Deployment,
     plan: &Plan,
     links: &[PlacedLink],
+    lost_rows: Option<u64>,
 ) -> Result<Outcome> {
     let changes = plan.changes();
     let started = changes.iter().filter(|change| change.action == Action::Start);
@@ -103,6 +134,7 @@ fn report(
     let mut document = placement_json(deployment, links);
     document["up"] = true.into();
     document["started"] = started.into();
+    document["lost_rows"] = lost_rows.into();
     document["changes"] = json!(changes);
     document["token_file"] = Value::from(token_file.clone());
     context.print(&document, || {

@@ -30,6 +30,11 @@ impl ListOptions {
         Self(List { set_aside_by: Some(task.into()), ..self.0 })
     }
 
+    /// Only rows that have [lost](ListedRow::lost) a cell.
+    pub fn lost(self) -> Self {
+        Self(List { lost: true, ..self.0 })
+    }
+
     /// Only rows with a higher id. Give the last id of one page to get the next.
     pub fn after(self, id: RowId) -> Self {
         Self(List { after: Some(id), ..self.0 })
@@ -61,6 +66,11 @@ impl ClearWhere {
         Self(wire::ClearWhere { groups: Some(grouping), ..self.0 })
     }
 
+    /// Only rows that have [lost](ListedRow::lost) a cell. This needs no other condition.
+    pub fn lost(self) -> Self {
+        Self(wire::ClearWhere { lost: true, ..self.0 })
+    }
+
     /// Also rows that are on lease, or that wait for their rank.
     pub fn leased(self) -> Self {
         Self(wire::ClearWhere { leased: true, ..self.0 })
@@ -83,6 +93,8 @@ pub struct ListedRow {
     pub tags: Tags,
     /// The names of the row's fields, in order.
     pub fields: Arc<[String]>,
+    /// Whether one of its cells was lost with its unit.
+    pub lost: bool,
 }
 
 pub(crate) fn rows_of(page: Page) -> impl Iterator<Item = ListedRow> {
@@ -92,5 +104,6 @@ pub(crate) fn rows_of(page: Page) -> impl Iterator<Item = ListedRow> {
         key: row.key,
         tags: row.tags,
         fields: field_sets[row.fields as usize].clone(),
+        lost: row.lost,
     })
 }

@@ -19,7 +19,12 @@ pub(super) fn differences(old: &Deployment, new: &Deployment, node: &str) -> Vec
 
     let staying = &had & &has;
     let [before, after] = [old, new].map(|of| settings(of, new, node, &staying));
+    let listens_on_address =
+        [&before, &after].iter().all(|at| at.get("listen") == at.get("address"));
     for key in BTreeSet::from_iter(before.keys().chain(after.keys())) {
+        if key == "listen" && listens_on_address {
+            continue;
+        }
         let [before, after] =
             [&before, &after].map(|all| all.get(key).map_or("unset", String::as_str));
         lines.extend((before != after).then(|| format!("{key}: {before} -> {after}")));
@@ -42,7 +47,8 @@ fn settings(
     let mut settings = BTreeMap::new();
     flatten("", cluster, &mut settings);
     if let Ok(node) = own.node(node) {
-        flatten("", json!({ "listen": node.listen, "http": node.http }), &mut settings);
+        let keys = json!({ "address": node.address, "listen": node.listen, "http": node.http });
+        flatten("", keys, &mut settings);
     }
     for actor in own.actors_on(node).filter(|actor| actors.contains(&actor.name)) {
         let Actor { name, kind, memory_bytes, prefault, rdma, .. } = actor;

@@ -1,75 +1,102 @@
 //! Stops nodes, once that is known to lose no row.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tensorferry_deployment::Deployment;
-use tensorferry_protocol::{WIRE_VERSION, readable::count};
+use tensorferry_protocol::{WIRE_VERSION, cluster::UnitState, readable::count};
 
 use super::{
     Ending, Host, Program,
-    host::Running,
     judge::Judge,
-    question::Holdings,
+    question::{Holdings, Losses, Question, quote_some},
     roster::{Found, survey_all},
-    side_by_side, size,
+    side_by_side, size, strangers,
 };
 
 pub struct Shutdown<'a> {
     deployment: &'a Deployment,
+    program: Program,
     found: Vec<Found>,
     /// The only node to stop.
     name: Option<&'a str>,
 }
 
-fn running(found: &Found) -> Option<&Running> {
-    found.survey.as_ref().ok()?.running.as_ref()
-}
-
 impl<'a> Shutdown<'a> {
-    pub async fn of(deployment: &'a Deployment, name: Option<&'a str>) -> Result<Self> {
+    pub async fn of(
+        deployment: &'a Deployment,
+        name: Option<&'a str>,
+        program: Program,
+    ) -> Result<Self> {
         let found = survey_all(deployment).await?;
         if let Some(name) = name.filter(|name| found.iter().all(|at| at.host.node.name != *name)) {
             deployment.node(name)?;
         }
-        Ok(Self { deployment, found, name })
+        Ok(Self { deployment, program, found, name })
     }
 
     fn chosen(&self) -> impl Iterator<Item = &Found> {
-        self.found.iter().filter(|found| match self.name {
-            Some(name) => found.host.node.name == name,
-            None => found.is_in_file || running(found).is_some(),
+        let runs_elsewhere = |found: &Found| {
+            let mut namesakes =
+                self.found.iter().filter(|at| at.host.node.name == found.host.node.name);
+            found.survey.is_ok() && namesakes.any(|at| at.running().is_some())
+        };
+        self.found.iter().filter(move |found| {
+            self.name.is_none_or(|name| found.host.node.name == name)
+                && (found.running().is_some()
+                    || (found.is_in_file || self.name.is_some()) && !runs_elsewhere(found))
         })
     }
 
+    /// The node that runs the controller, or else the one that should.
+    fn home(&self) -> &Found {
+        let in_file =
+            || self.found.iter().find(|at| at.host.node == *self.deployment.controller_node());
+        self.found
+            .iter()
+            .find(|at| at.runs_controller())
+            .or_else(in_file)
+            .expect("it is in the file")
+    }
+
     fn is_home(&self, found: &Found) -> bool {
-        found.host.node == *self.deployment.controller_node()
+        std::ptr::eq(found, self.home())
     }
 
     /// Moves one node's rows away. Fails, and says how to keep them, if rows would be lost.
-    pub async fn secure_rows(&self, program: &Program) -> Result<()> {
+    pub async fn secure_rows(&self) -> Result<()> {
         let stores = |found: &&Found| {
-            running(found).is_some_and(|at| at.units(&found.host.node.name).next().is_some())
+            found.running().is_some_and(|at| at.units(&found.host.node.name).next().is_some())
         };
-        let home = self.found.iter().find(|found| self.is_home(found)).expect("it is in the file");
-        let stops_home = running(home).is_some() && self.chosen().any(|at| self.is_home(at));
+        let home = self.home().running();
+        let stops_home = home.is_some() && self.chosen().any(|at| self.is_home(at));
         if !stops_home && !self.chosen().any(|found| stores(&found)) {
             return Ok(());
         }
         let unknown = "cannot tell whether rows would be lost";
-        let (judge, holdings) = self.ask(home, program).await.context(unknown)?;
-        let has_journal = running(home).is_some_and(|at| at.deployment.cluster.state_dir.is_some());
+        let (judge, holdings) = self.ask().await.context(unknown)?;
+        let has_journal = home.is_some_and(|at| at.deployment.cluster.state_dir.is_some());
         if self.name.is_none() || stops_home && !has_journal {
-            return self.check_empty(&holdings);
+            return self.check_empty(&judge, &holdings).await;
         }
         for found in self.chosen().filter(stores) {
-            let running = running(found).expect("it stores");
+            let running = found.running().expect("it stores");
             judge.vacate(&found.host, running).await.context("rows would be lost")?;
         }
         Ok(())
     }
 
-    async fn ask<'b>(&self, home: &'b Found, program: &Program) -> Result<(Judge<'b>, Holdings)> {
+    /// Says what [`Self::secure_rows`] has left behind, if it did not get to its end.
+    pub async fn tell_of_drained(&self) {
+        if self.name.is_some()
+            && let Ok((judge, _)) = self.ask().await
+        {
+            judge.tell_of_drained().await;
+        }
+    }
+
+    async fn ask(&self) -> Result<(Judge<'_>, Holdings)> {
+        let home = self.home();
         let survey = home.survey.as_ref().map_err(|error| anyhow!("{error:#}"))?;
         let running =
             survey.running.as_ref().context("the controller is not running; `up` starts it")?;
@@ -78,28 +105,65 @@ impl<'a> Shutdown<'a> {
             "the cluster speaks wire version {}; save a checkpoint with the release that it runs",
             running.wire_version
         );
-        let judge = Judge { host: &home.host, command: program.find(&home.host).await? };
+        let judge = Judge { host: &home.host, command: self.program.find(&home.host).await? };
         let holdings = judge.holdings().await?;
         Ok((judge, holdings))
     }
 
-    fn check_empty(&self, holdings: &Holdings) -> Result<()> {
+    async fn check_empty(&self, judge: &Judge<'_>, holdings: &Holdings) -> Result<()> {
         let Holdings { kept_rows, kept_bytes, partitions, redundancy, .. } = holdings;
-        let are_all_lost = *kept_bytes > 0 && *kept_bytes <= redundancy.lost_bytes;
-        let has_units =
-            holdings.units.iter().any(|unit| unit.free_bytes < unit.identity.capacity_bytes);
-        if *kept_rows == 0 || are_all_lost && !has_units {
+        if *kept_rows == 0 {
             return Ok(());
         }
-        let names = Vec::from_iter(partitions.iter().map(|name| format!("{name:?}")));
+        let (address, losses) =
+            (&judge.host.node.address, judge.ask::<Losses>(Question::Losses).await?);
+        let whole_rows = kept_rows.saturating_sub(holdings.lost_among_kept(&losses));
+        if whole_rows == 0 && *kept_bytes <= redundancy.lost_bytes {
+            return Ok(());
+        }
+        let first = match losses.rows() {
+            0 => String::new(),
+            rows => format!(
+                "`tensorferry clear --lost --address {address}`, since no checkpoint can be saved \
+                 with the {} already lost, and ",
+                count(rows, "row")
+            ),
+        };
         bail!(
-            "{} ({}) would be lost, such as those of partition {}. To keep them, run `tensorferry \
-             checkpoint save DIR --address {}` first",
-            count(*kept_rows, "row"),
-            size(*kept_bytes),
-            names.join(", "),
-            self.deployment.controller_node().address
+            "{} ({}) would be lost, such as those of partition {}. To keep them, first run \
+             {first}`tensorferry checkpoint save DIR --address {address}`",
+            // A row that has lost one cell keeps its others.
+            count(if whole_rows == 0 { *kept_rows } else { whole_rows }, "row"),
+            size(kept_bytes.saturating_sub(redundancy.lost_bytes)),
+            quote_some(partitions.iter()),
         )
+    }
+
+    /// What an operator would not expect, once the nodes have stopped.
+    pub async fn warnings(&self) -> Vec<String> {
+        let strangers = strangers::find(self.deployment, &self.found).await;
+        let mut warnings = Vec::from_iter(strangers.iter().map(|stranger| {
+            format!("{}. It is not this file's, and was left running", stranger.describe())
+        }));
+        let Some(name) = self.name else { return warnings };
+        let stopped = self.chosen().filter_map(|found| Some((found, found.running()?)));
+        for (found, running) in stopped {
+            if self.is_home(found) {
+                warnings.push("every call waits until `up` starts the controller again".into());
+            } else if running.units(name).next().is_some()
+                && let Ok((_, Holdings { units, replicas, .. })) = self.ask().await
+            {
+                let up =
+                    units.iter().filter(|at| at.state == UnitState::Up && at.identity.node != name);
+                let nodes = BTreeSet::from_iter(up.map(|unit| &unit.identity.node)).len() as u64;
+                warnings.extend((nodes < replicas.into()).then(|| format!(
+                    "every put fails until `up` starts a node again: replicas = {replicas} needs \
+                     units on {}, and they are left on {nodes}",
+                    count(replicas.into(), "node")
+                )));
+            }
+        }
+        warnings
     }
 
     /// Each node has `grace` to finish its calls. One that stops alone also moves what it still can.
@@ -120,6 +184,9 @@ impl<'a> Shutdown<'a> {
                     *outcome = Err(error.context("the journal could not be removed"));
                 }
             }
+            // A controller that the file no longer has may have ended earlier.
+            let ended = self.found.iter().filter(|at| !at.is_in_file && at.survey.is_ok());
+            side_by_side(ended.map(|at| at.host.remove_journal(None))).await;
         }
         outcomes
     }

@@ -1,6 +1,7 @@
 //! A shell on a node's host: this one, or another through the system's `ssh`.
 
 use std::{
+    collections::BTreeSet,
     env,
     net::UdpSocket,
     path::Path,
@@ -117,6 +118,35 @@ impl Host {
         Ok(Survey { roster, running: Some(running) })
     }
 
+    /// The files of the nodes that run on this host, of any cluster, apart from `known` ones.
+    pub(super) async fn neighbours(&self, known: &[&Host]) -> Result<Vec<Deployment>> {
+        let answer = self.call("neighbours").await?;
+        let parts = Vec::from_iter(answer.split('\0'));
+        let is_known = |folder: &str| {
+            known.iter().any(|host| host.folder.ends_with(&format!("/nodes/{folder}")))
+        };
+        let others = parts.chunks_exact(2).filter(|pair| !is_known(pair[0]));
+        Ok(others.filter_map(|pair| Deployment::parse(pair[1], Format::Json).ok()).collect())
+    }
+
+    /// What this node has to itself while it runs with `deployment`, each as a message names it.
+    pub(super) fn claims(&self, deployment: &Deployment) -> BTreeSet<String> {
+        let Node { name, address, .. } = &self.node;
+        let units = deployment.actors_on(name).filter(|actor| actor.kind == ActorKind::Storage);
+        let http = deployment.node(name).ok().and_then(|node| node.http.as_ref());
+        let http = http.filter(|http| host_and_port(http).1 != 0);
+        let own = [format!("the name {name:?}"), format!("the address {address}")];
+        let http = http.map(|http| format!("the address {http} on {}", self.machine()));
+        units.map(|unit| unit_claim(&unit.name)).chain(own).chain(http).collect()
+    }
+
+    /// The same for nodes that are reached in the same way.
+    pub(super) fn machine(&self) -> String {
+        let host = if self.is_local { "this host" } else { self.ssh_host() };
+        let port = self.node.ssh.port.filter(|_| !self.is_local);
+        port.map_or(host.into(), |port| format!("{host} (ssh port {port})"))
+    }
+
     /// Copies an executable, unless the host already has it. Says whether it did.
     pub(super) async fn upload(&self, path: &Path, checksum: &str) -> Result<bool> {
         if self.call("checksum").await?.starts_with(checksum) {
@@ -156,6 +186,11 @@ impl Host {
     /// The node's log, or its last `lines`.
     pub async fn log(&self, lines: Option<usize>) -> Result<String> {
         self.call(&log_call(lines)).await
+    }
+
+    /// The last `lines` of what the node has logged since it was last started.
+    pub(super) async fn latest_log(&self, lines: usize) -> Result<String> {
+        self.call(&format!("latest_log {lines}")).await
     }
 
     /// Streams the log, or its last `lines`, to standard output.
@@ -236,6 +271,10 @@ impl Host {
     fn ssh_host(&self) -> &str {
         self.node.ssh.host.as_deref().unwrap_or(host_and_port(&self.node.address).0)
     }
+}
+
+pub(super) fn unit_claim(unit: &str) -> String {
+    format!("the unit name {unit:?}")
 }
 
 fn log_call(lines: Option<usize>) -> String {

@@ -33,6 +33,14 @@ survey() {
   fi
 }
 
+# Prints the folder and the file of each node that runs here, of any cluster. Each ends in NUL.
+neighbours() {
+  root=${dir%/*/*}
+  for dir in "$root"/*/*; do
+    if is_running; then printf '%s\0' "${dir#"$root"/}" "$(cat "$dir/deployment.json")"; fi
+  done
+}
+
 # keep_roster TEXT
 keep_roster() {
   lock
@@ -69,6 +77,7 @@ start() {
     printf '%s' "$4" >"$dir/deployment.json"
     [ -z "$5" ] || printf '%s\n' "$5" >"$dir/token"
     : >>"$dir/log"
+    wc -c <"$dir/log" >"$dir/log-start"
     [ -e "$dir/journal" ] || echo "$1" >"$dir/journal-launch"
   )
   shift 7
@@ -142,4 +151,12 @@ log() {
   else
     cat "$dir/log.3" "$dir/log.2" "$dir/log.1" "$dir/log" 2>/dev/null | tail -n "$1"
   fi || [ $? = 141 ]
+}
+
+# latest_log LINES: the last lines, of those since the node was last started.
+latest_log() {
+  skipped=$(cat "$dir/log-start" 2>/dev/null) || skipped=0
+  # The log may have been rotated since.
+  [ "$skipped" -le "$(wc -c <"$dir/log")" ] || skipped=0
+  tail -c "+$((skipped + 1))" "$dir/log" | tail -n "$1"
 }

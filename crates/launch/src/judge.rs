@@ -4,7 +4,9 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
-use tensorferry_protocol::{ErrorKind, cluster::UnitState, copies::DrainMode};
+use tensorferry_protocol::{
+    ErrorKind, cluster::UnitState, copies::DrainMode, readable::with_marks,
+};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -42,6 +44,16 @@ impl Judge<'_> {
 
     pub(super) async fn holdings(&self) -> Result<Holdings> {
         self.ask(Question::Holdings).await
+    }
+
+    /// For a change that ends early. A drain goes on without whoever began it.
+    pub(super) async fn tell_of_drained(&self) {
+        let units = self.holdings().await.map(|holdings| holdings.units).unwrap_or_default();
+        let drained = units.iter().filter(|unit| unit.state == UnitState::Draining);
+        for node in BTreeSet::from_iter(drained.map(|unit| &unit.identity.node)) {
+            let node = with_marks(format!("node {node:?}"));
+            eprintln!("{node} stays drained: it takes no data until `up` restarts it");
+        }
     }
 
     /// Waits until every row has its copies, for as long as that comes nearer within `patience`.

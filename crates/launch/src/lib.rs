@@ -13,6 +13,7 @@ pub mod render;
 mod room;
 mod roster;
 mod schedule;
+mod strangers;
 pub mod token;
 mod up;
 

@@ -4,20 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
-use tensorferry_deployment::{Actor, Deployment, Format};
+use tensorferry_deployment::{Deployment, Format, Node};
 use tensorferry_protocol::{ActorKind, WIRE_VERSION, cluster::UnitState};
 
 use super::{
     Host, Program,
     difference::differences,
     every,
-    host::Running,
+    host::{Running, unit_claim},
     judge::Judge,
-    question::Holdings,
+    question::{Holdings, Losses, Question},
     room,
     roster::{Found, survey_all},
     schedule::{Sketch, Step, schedule},
-    side_by_side,
+    side_by_side, strangers,
     token::{self, Token},
 };
 
@@ -53,6 +53,8 @@ pub enum Action {
     Start,
     Restart,
     Remove,
+    /// It has left the file, and had ended already.
+    Forget,
 }
 
 impl Site {
@@ -77,7 +79,9 @@ impl<'a> Plan<'a> {
         program: Program,
     ) -> Result<Self> {
         let (mut sites, mut unreachable, mut departed) = (Vec::new(), Vec::new(), Vec::new());
-        for Found { host, is_in_file, survey } in survey_all(deployment).await? {
+        let found = survey_all(deployment).await?;
+        strangers::check(deployment, &found, &program).await?;
+        for Found { host, is_in_file, survey } in found {
             match survey.map(|survey| survey.running) {
                 Ok(running) => {
                     sites.push(Site { host, is_in_file, running, differences: Vec::new() })
@@ -107,9 +111,51 @@ impl<'a> Plan<'a> {
     pub fn changes(&self) -> Vec<Change<'_>> {
         let changes = self.sites.iter().filter_map(|site| {
             let (node, differences) = (&site.host.node.name, &site.differences);
-            Some(Change { node, action: site.action()?, differences })
+            let is_named = self.deployment.node(node).is_ok();
+            let action = match site.action() {
+                Some(Action::Start) if self.predecessor(site).is_some() => Action::Restart,
+                Some(Action::Remove) if self.successor(site).is_some() => return None,
+                None if !is_named && self.holdings.is_some() => Action::Forget,
+                action => action?,
+            };
+            Some(Change { node, action, differences })
         });
         changes.collect()
+    }
+
+    /// A node whose address changes is two sites: this gives the one that runs for the one in the file.
+    fn predecessor(&self, site: &Site) -> Option<&Site> {
+        self.namesake(site, Action::Remove).filter(|_| site.action() == Some(Action::Start))
+    }
+
+    fn successor(&self, site: &Site) -> Option<&Site> {
+        self.namesake(site, Action::Start)
+    }
+
+    fn namesake(&self, site: &Site, action: Action) -> Option<&Site> {
+        let name = &site.host.node.name;
+        self.sites.iter().find(|at| at.host.node.name == *name && at.action() == Some(action))
+    }
+
+    /// The units that the controller still waits for, on nodes that have ended and left the file.
+    pub(super) fn forgotten_units(&self, holdings: &Holdings) -> Vec<String> {
+        let changes = self.changes();
+        let gone = changes.iter().filter(|change| change.action == Action::Forget);
+        let units = gone.flat_map(|change| holdings.units_on(change.node));
+        let down = units.filter(|unit| unit.state == UnitState::Down);
+        down.map(|unit| unit.identity.name.clone()).collect()
+    }
+
+    /// As they are now. None if the controller cannot be asked.
+    pub async fn losses(&self) -> Option<Losses> {
+        self.judge().await?.ask(Question::Losses).await.ok()
+    }
+
+    /// None unless the controller's node runs now.
+    pub(super) async fn judge(&self) -> Option<Judge<'_>> {
+        let host = &self.home()?.host;
+        host.survey().await.ok()?.running?;
+        Some(Judge { host, command: self.program.find(host).await.ok()? })
     }
 
     /// An error that names each host which did not answer.
@@ -164,8 +210,8 @@ impl<'a> Plan<'a> {
         let (nodes, replicas) =
             (self.sketches(holdings, started), self.deployment.cluster.replicas);
         let steps = schedule(&nodes, holdings.is_some_and(|at| replicas < at.replicas));
-        let steps = steps.map_err(|unit| {
-            anyhow!("a unit named {unit:?} runs on a node that cannot be stopped from here")
+        let steps = steps.map_err(|claim| {
+            anyhow!("{claim} is taken by a node that cannot be stopped from here")
         })?;
         if let Some(holdings) = holdings.filter(|_| self.stops_nodes()) {
             self.check_journal(holdings)?;
@@ -176,16 +222,17 @@ impl<'a> Plan<'a> {
 
     /// One for each site, and then for each other node that the controller knows.
     fn sketches(&self, holdings: Option<&Holdings>, started: &[usize]) -> Vec<Sketch> {
-        let units = |actors: &mut dyn Iterator<Item = &Actor>| {
-            let units = Vec::from_iter(actors.filter(|actor| actor.kind == ActorKind::Storage));
-            let names = BTreeSet::from_iter(units.iter().map(|unit| unit.name.clone()));
-            (names, units.iter().map(|unit| unit.memory_bytes).sum::<u64>())
+        let sketch = |host: &Host, deployment: &Deployment| {
+            let actors = deployment.actors_on(&host.node.name);
+            let units = actors.filter(|actor| actor.kind == ActorKind::Storage);
+            (host.claims(deployment), units.map(|unit| unit.memory_bytes).sum::<u64>())
         };
         let stops_nodes = self.stops_nodes();
         let mut nodes = Vec::from_iter(self.sites.iter().enumerate().map(|(at, site)| {
             let name = &site.host.node.name;
-            let wanted = site.is_in_file.then(|| units(&mut self.deployment.actors_on(name)));
-            let running = site.running.as_ref().map(|running| units(&mut running.units(name)));
+            let wanted = site.is_in_file.then(|| sketch(&site.host, self.deployment));
+            let running =
+                site.running.as_ref().map(|running| sketch(&site.host, &running.deployment));
             Sketch {
                 name: name.clone(),
                 has_controller: site.host.node == *self.deployment.controller_node(),
@@ -200,7 +247,7 @@ impl<'a> Plan<'a> {
         {
             if !nodes.iter().any(|node| node.name == unit.identity.node) {
                 let (names, bytes) = others.entry(&unit.identity.node).or_default();
-                names.insert(unit.identity.name.clone());
+                names.insert(unit_claim(&unit.identity.name));
                 *bytes += unit.identity.capacity_bytes;
             }
         }
@@ -215,7 +262,8 @@ impl<'a> Plan<'a> {
     async fn find_differences(&mut self) -> Result<()> {
         let new = Deployment::parse(&self.node_file(), Format::Json)?;
         let found = side_by_side(self.sites.iter().map(async |site| {
-            let (name, running) = (&site.host.node.name, site.running.as_ref());
+            let name = &site.host.node.name;
+            let running = self.predecessor(site).unwrap_or(site).running.as_ref();
             let Some(running) = running.filter(|_| site.is_in_file) else { return Ok(Vec::new()) };
             let mut lines = differences(&running.deployment, &new, name);
             let build = self.program.build_on(&site.host).await?;
@@ -237,18 +285,20 @@ impl<'a> Plan<'a> {
     /// Refuses what no order of restarts could do, since old and new nodes could not talk.
     fn check_compatible(&self, file_name: &str) -> Result<()> {
         let secret = self.token.as_ref().map(|token| &*token.secret);
-        let address = &self.deployment.controller_node().address;
+        let Node { name, address, .. } = self.deployment.controller_node();
         for Site { host, running, .. } in &self.sites {
             let Some(running) = running else { continue };
-            let old_address = &running.deployment.controller_node().address;
+            let Node { name: old_name, address: old_address, .. } =
+                running.deployment.controller_node();
             let (fault, saver) = if running.wire_version != WIRE_VERSION {
                 let theirs = running.wire_version;
                 let fault = format!("speaks wire version {theirs}, and this build {WIRE_VERSION}");
                 (fault, "with the release that runs now")
             } else if running.token.as_deref() != secret {
                 ("runs with another token".into(), "with the old token")
-            } else if old_address != address {
-                (format!("has its controller at {old_address}"), "and `down` with the old file")
+            } else if old_address != address || old_name != name {
+                let fault = format!("has its controller on node {old_name:?} at {old_address}");
+                (fault, "from the controller that runs now")
             } else {
                 continue;
             };

@@ -5,9 +5,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use tensorferry_deployment::{Deployment, Node, Ssh};
+use tensorferry_deployment::{Deployment, Node, Ssh, host_and_port};
 
-use super::{Host, host::Survey, shell_word, side_by_side};
+use super::{
+    Host,
+    host::{Running, Survey},
+    shell_word, side_by_side,
+};
 
 #[derive(Serialize, Deserialize)]
 struct Entry {
@@ -27,6 +31,22 @@ pub(super) struct Found {
     pub survey: Result<Survey>,
 }
 
+impl Found {
+    pub(super) fn running(&self) -> Option<&Running> {
+        self.survey.as_ref().ok()?.running.as_ref()
+    }
+
+    /// Whether it runs the controller, whatever the file now says.
+    pub(super) fn runs_controller(&self) -> bool {
+        self.running().is_some_and(|at| is_same(at.deployment.controller_node(), &self.host.node))
+    }
+}
+
+/// Whether they have the same folder.
+pub(super) fn is_same(one: &Node, other: &Node) -> bool {
+    one.name == other.name && one.address == other.address
+}
+
 /// Looks at the file's nodes in their order, and then at those that have left it.
 pub(super) async fn survey_all(deployment: &Deployment) -> Result<Vec<Found>> {
     let look = async |node: &Node, is_in_file| {
@@ -34,20 +54,40 @@ pub(super) async fn survey_all(deployment: &Deployment) -> Result<Vec<Found>> {
         Found { survey: host.survey().await, host, is_in_file }
     };
     let mut found = side_by_side(deployment.nodes.iter().map(|node| look(node, true))).await;
-    let home = deployment.controller_node();
-    let survey =
-        found.iter().find(|at| at.host.node == *home).and_then(|at| at.survey.as_ref().ok());
-    let Some(Survey { roster, .. }) = survey.filter(|at| !at.roster.is_empty()) else {
-        return Ok(found);
-    };
-    let mut entries: Vec<Entry> = serde_json::from_str(roster).with_context(|| {
-        format!("roster.json, in the folder of node {:?}, is damaged", home.name)
-    })?;
-    entries
-        .retain(|entry| !deployment.node(&entry.name).is_ok_and(|at| at.address == entry.address));
-    let former = Vec::from_iter(entries.into_iter().map(|entry| entry.into_node(&home.ssh)));
-    found.extend(side_by_side(former.iter().map(|node| look(node, false))).await);
+    // The nodes that run may follow a controller that the file no longer has.
+    let mut homes = vec![deployment.controller_node().clone()];
+    for home in found.iter().filter_map(|at| Some(at.running()?.deployment.controller_node())) {
+        if !homes.iter().any(|known| is_same(known, home)) {
+            let ssh = on_same_host(deployment, home).map_or(&home.ssh, |node| &node.ssh).clone();
+            homes.push(Node { ssh, ..home.clone() });
+        }
+    }
+    for home in &homes {
+        let known = found.iter().position(|at| is_same(&at.host.node, home));
+        let at = known.unwrap_or(found.len());
+        if known.is_none() {
+            found.push(look(home, false).await);
+        }
+        let Some(survey) = found[at].survey.as_ref().ok().filter(|at| !at.roster.is_empty()) else {
+            continue;
+        };
+        let entries: Vec<Entry> = serde_json::from_str(&survey.roster).with_context(|| {
+            format!("roster.json, in the folder of node {:?}, is damaged", home.name)
+        })?;
+        let mut former = Vec::from_iter(entries.into_iter().map(|at| at.into_node(&home.ssh)));
+        former.retain(|node| !found.iter().any(|at| is_same(&at.host.node, node)));
+        for node in &mut former {
+            node.ssh.program = on_same_host(deployment, node).and_then(|at| at.ssh.program.clone());
+        }
+        found.extend(side_by_side(former.iter().map(|node| look(node, false))).await);
+    }
     Ok(found)
+}
+
+fn on_same_host<'a>(deployment: &'a Deployment, node: &Node) -> Option<&'a Node> {
+    let host = host_and_port(&node.address).0;
+    let candidates = deployment.nodes.iter().filter(|at| host_and_port(&at.address).0 == host);
+    candidates.min_by_key(|at| at.name != node.name)
 }
 
 pub(super) async fn keep<'a>(home: &Host, hosts: impl Iterator<Item = &'a Host>) -> Result<()> {

@@ -7,7 +7,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 pub(super) struct Sketch {
     pub name: String,
     pub has_controller: bool,
-    /// The names of its units and their memory together: as it runs, and as it should.
+    /// Its [claims](crate::Host::claims), and its units' capacity: as it runs, and as it should.
     pub running: Option<(BTreeSet<String>, u64)>,
     pub wanted: Option<(BTreeSet<String>, u64)>,
     pub must_stop: bool,
@@ -21,17 +21,18 @@ pub(super) enum Step {
 }
 
 /// Nodes start as early as they can, and those that grow restart first, since both make room for
-/// the rest. A unit that joins displaces its namesake, so it waits until that has stopped.
+/// the rest. A node waits until no other has its address, or the name of one of its units, since a
+/// unit that joins displaces its namesake.
 ///
-/// Fails with the name of a unit that is in the way, on a node which is not to stop.
+/// Fails with a claim that is in the way, of a node which is not to stop.
 pub(super) fn schedule(nodes: &[Sketch], controller_first: bool) -> Result<Vec<Step>, String> {
     let (mut nodes, mut steps) = (nodes.to_vec(), Vec::new());
     loop {
         let is_due = |at: &usize| nodes[*at].running.is_none() && nodes[*at].wanted.is_some();
         let due = Vec::from_iter((0..nodes.len()).filter(is_due));
         let ready =
-            Vec::from_iter(due.iter().copied().filter(|&at| namesake(&nodes, at).is_none()));
-        let blocked = due.iter().find_map(|&at| namesake(&nodes, at)).cloned();
+            Vec::from_iter(due.iter().copied().filter(|&at| conflict(&nodes, at).is_none()));
+        let blocked = due.iter().find_map(|&at| conflict(&nodes, at)).cloned();
         if !ready.is_empty() {
             ready.iter().for_each(|&at| nodes[at].running = nodes[at].wanted.clone());
             steps.push(Step::Start(ready));
@@ -39,7 +40,7 @@ pub(super) fn schedule(nodes: &[Sketch], controller_first: bool) -> Result<Vec<S
         let bytes = |units: &Option<(_, u64)>| units.as_ref().map_or(0, |at| i128::from(at.1));
         let next = (0..nodes.len()).filter(|&at| nodes[at].must_stop).min_by_key(|&at| {
             let Sketch { has_controller, running, wanted, .. } = &nodes[at];
-            let stays_down = namesake(&nodes, at).is_some();
+            let stays_down = conflict(&nodes, at).is_some();
             (
                 stays_down && *has_controller,
                 !(controller_first && *has_controller),
@@ -54,8 +55,8 @@ pub(super) fn schedule(nodes: &[Sketch], controller_first: bool) -> Result<Vec<S
     }
 }
 
-/// A unit that `node` should have, and that runs elsewhere.
-fn namesake(nodes: &[Sketch], node: usize) -> Option<&String> {
+/// What `node` should have, and another has.
+fn conflict(nodes: &[Sketch], node: usize) -> Option<&String> {
     let (wanted, _) = nodes[node].wanted.as_ref()?;
     let mut others = nodes.iter().enumerate().filter(|&(at, _)| at != node);
     others.find_map(|(_, other)| other.running.as_ref()?.0.intersection(wanted).next())

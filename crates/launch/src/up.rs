@@ -1,8 +1,12 @@
 //! Carries out a plan, node by node.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use tensorferry_access as access;
 use tensorferry_protocol::{
     ActorKind, WIRE_VERSION,
@@ -51,6 +55,9 @@ pub struct Launch<'a> {
     id: String,
     /// For any one wait.
     patience: Duration,
+    /// The sites that it has told to stop, and the one whose stop it has not seen end.
+    stopped: RefCell<Vec<usize>>,
+    stopping: Cell<Option<usize>>,
 }
 
 /// By site: the shell text that runs the command there.
@@ -58,7 +65,8 @@ type Commands = BTreeMap<usize, String>;
 
 impl<'a> Launch<'a> {
     pub fn new(plan: &'a Plan, patience: Duration) -> Self {
-        Self { plan, id: access::random_hex::<8>(), patience }
+        let (stopped, stopping) = Default::default();
+        Self { plan, id: access::random_hex::<8>(), patience, stopped, stopping }
     }
 
     /// Returns once every actor and link is up, as far as their hosts can be reached.
@@ -85,6 +93,10 @@ impl<'a> Launch<'a> {
         let links = self.await_ready(&judge, placed, &first, began).await?;
 
         if unreachable.is_empty() {
+            if self.plan.changes().iter().any(|change| change.action == Action::Forget) {
+                let units = self.plan.forgotten_units(&judge.holdings().await?);
+                judge.ask::<()>(Question::Stopped(units)).await?;
+            }
             roster::keep(judge.host, sites.iter().filter(|at| at.is_in_file).map(|at| &at.host))
                 .await?;
             judge.ask::<()>(Question::Applied(deployment.placed_actors(), self.notice())).await?;
@@ -121,18 +133,16 @@ impl<'a> Launch<'a> {
                         judge.vacate(host, running).await
                     };
                     vacated.await.with_context(|| format!("{} was left running", host.place()))?;
+                    self.stopped.borrow_mut().push(at);
+                    self.stopping.set(Some(at));
                     host.stop(STOP_GRACE, false, None).await?;
+                    self.stopping.set(None);
                     eprintln!("stopped {}", host.place());
                 }
                 Step::Start(sites) => {
                     let began = Instant::now();
                     self.start(&sites, commands).await?;
-                    if let Err(failure) =
-                        self.await_ready(judge, self.servers(&sites), &sites, began).await
-                    {
-                        self.start_as_before(&sites, commands).await;
-                        return Err(failure);
-                    }
+                    self.await_ready(judge, self.servers(&sites), &sites, began).await?;
                 }
             }
         }
@@ -179,11 +189,13 @@ impl<'a> Launch<'a> {
     }
 
     /// Shows the logs that explain a failure. If no node ran before, it also stops those that this
-    /// launch started. In a live cluster they may have been given rows already.
+    /// launch started. In a live cluster they may have been given rows already, so there it only
+    /// brings back the nodes that it stopped.
     pub async fn undo(&self, failure: &Failure) {
         let hosts = || self.plan.sites.iter().map(|site| &site.host);
-        for host in hosts().filter(|host| failure.suspects.contains(&host.node.name)) {
-            match host.log(Some(LOG_LINES)).await {
+        let in_file = self.plan.sites.iter().filter(|site| site.is_in_file).map(|site| &site.host);
+        for host in in_file.filter(|host| failure.suspects.contains(&host.node.name)) {
+            match host.latest_log(LOG_LINES).await {
                 Ok(log) => eprintln!("the log of {} ends with:\n{}", host.place(), indent(&log)),
                 Err(error) => eprintln!("warning: {error:#}"),
             }
@@ -191,6 +203,12 @@ impl<'a> Launch<'a> {
         if self.plan.sites.iter().any(|site| site.running.is_some())
             || !self.plan.unreachable.is_empty()
         {
+            self.start_as_before().await;
+            if self.plan.stops_nodes()
+                && let Some(judge) = self.plan.judge().await
+            {
+                judge.tell_of_drained().await;
+            }
             return eprintln!(
                 "what runs is left running; `up` can be run again, and goes on from here"
             );
@@ -220,18 +238,42 @@ impl<'a> Launch<'a> {
         every(side_by_side(starts).await).map(drop)
     }
 
-    /// For nodes that cannot run with their new settings. One may be the controller's.
-    async fn start_as_before(&self, sites: &[usize], commands: &Commands) {
-        for at in sites {
-            let Site { host, running: Some(before), .. } = &self.plan.sites[*at] else { continue };
-            let name = &host.node.name;
-            // A unit that has moved to another node by now would be displaced there.
-            let has_kept = |unit| self.plan.deployment.actors_on(name).any(|at| at.name == unit);
-            if before.units(name).all(|unit| has_kept(unit.name.clone()))
-                && host.survey().await.is_ok_and(|now| now.running.is_none())
-                && self.start_node(host, &commands[at], &before.file).await.is_ok()
-            {
+    /// Starts the nodes that were stopped to make way for what then did not come up.
+    async fn start_as_before(&self) {
+        let Plan { deployment, sites, program, .. } = self.plan;
+        if let Some(at) = self.stopping.take() {
+            let _ = sites[at].host.stop(STOP_GRACE, false, None).await;
+        }
+        let in_file = sites.iter().filter(|site| site.is_in_file);
+        let wanted = BTreeSet::from_iter(in_file.flat_map(|site| site.host.claims(deployment)));
+        for at in self.stopped.take() {
+            let Site { host, running: Some(before), .. } = &sites[at] else { continue };
+            let claims = host.claims(&before.deployment);
+            if claims.is_disjoint(&wanted) {
+                continue;
+            }
+            let start = async {
+                let surveys = every(side_by_side(sites.iter().map(|at| at.host.survey())).await)?;
+                let running = sites.iter().zip(&surveys);
+                let running =
+                    running.filter_map(|(at, now)| Some((&at.host, now.running.as_ref()?)));
+                let running = Vec::from_iter(running);
+                if running.iter().any(|(other, _)| other.node.name == host.node.name) {
+                    return Ok(());
+                }
+                // A unit that has moved to another node by now would be displaced there.
+                for (other, now) in running {
+                    if let Some(claim) = other.claims(&now.deployment).intersection(&claims).next()
+                    {
+                        bail!("{} now has {claim}", other.place());
+                    }
+                }
+                self.start_node(host, &program.provide(host).await?, &before.file).await?;
                 eprintln!("started {} again, with its old settings", host.place());
+                Ok(())
+            };
+            if let Err(error) = start.await {
+                eprintln!("{} stays stopped: {error:#}", host.place());
             }
         }
     }
@@ -261,6 +303,7 @@ impl<'a> Launch<'a> {
             (Action::Start, "started"),
             (Action::Restart, "restarted"),
             (Action::Remove, "removed"),
+            (Action::Forget, "forgotten"),
         ];
         let parts = done.into_iter().filter_map(|(action, verb)| {
             let nodes =

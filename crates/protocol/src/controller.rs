@@ -171,6 +171,8 @@ pub struct ClearWhere {
     pub groups: Option<Grouping>,
     /// Otherwise rows that a task is working on are spared.
     pub leased: bool,
+    /// Only rows that have lost a cell meet the conditions, of which there need then be none.
+    pub lost: bool,
 }
 change!(ClearWhere, "clear_where" => u64);
 

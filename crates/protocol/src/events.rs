@@ -18,6 +18,7 @@ pub enum EventKind {
     UnitDown,
     UnitBack,
     UnitGivenUp,
+    UnitLeft,
     DrainStarted,
     DrainFinished,
     DrainStopped,

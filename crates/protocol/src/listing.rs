@@ -167,6 +167,8 @@ pub struct List {
     pub filter: Vec<TagFilter>,
     /// Only rows that this task has set aside.
     pub set_aside_by: Option<String>,
+    /// Only rows that have lost a cell.
+    pub lost: bool,
     /// Only rows with a higher id.
     pub after: Option<RowId>,
     pub limit: Option<u64>,
@@ -197,6 +199,7 @@ pub struct ListedRow {
     pub tags: Tags,
     /// An index into the page's `field_sets`.
     pub fields: u32,
+    pub lost: bool,
 }
 
 /// Lists the partitions in order of name.

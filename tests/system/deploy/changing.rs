@@ -1,8 +1,8 @@
 //! `up` and `down` on a cluster that is in use.
 
-use std::{env, fs, path::PathBuf};
+use std::{env, fs, os::unix::process::CommandExt, path::PathBuf};
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
 use tensorferry::{Query, Retention, blocking::Client};
 use tokio::net::TcpSocket;
@@ -69,6 +69,12 @@ impl Live {
     fn process(&self, node: &str) -> u32 {
         let named = super::processes_with("cmdline", &format!("\0--name={node}\0"));
         self.site.nodes().into_iter().find(|id| named.contains(id)).unwrap()
+    }
+
+    fn kill(&self, node: &str) {
+        let id = self.process(node);
+        super::local::signal(id, Signal::KILL);
+        eventually("the node has ended", || (!self.site.nodes().contains(&id)).then_some(()));
     }
 
     fn folder(&self, node: &str) -> PathBuf {
@@ -146,18 +152,138 @@ fn an_interrupted_change_goes_on_and_a_failed_one_is_taken_back() {
     let client = live.client();
     put_row(&client, "p", 1 << 20);
     live.write(slow(), &[("b", "8MiB"), ("c", "4MiB")]);
-    let mut up = Process::spawn(&mut live.site.command(&["up"]));
+    let mut up = Process::spawn(live.site.command(&["up"]).process_group(0));
     eventually("rows move", || up.stderr().contains("moving the rows").then_some(()));
-    up.signal(Signal::INT);
+    eventually("the drain has begun", || {
+        live.status().to_string().contains("told to drain").then_some(())
+    });
+    // As a terminal does.
+    kill_process_group(Pid::from_child(&up.child), Signal::INT).unwrap();
     assert_eq!((up.wait().code(), live.site.nodes().len()), (Some(130), 3));
+    assert_says(&up.stderr(), &[r#"node "b" stays drained"#, "error: interrupted"]);
     live.run(&["up"], 0);
     assert_eq!(live.capacities(), [8, 4]);
 
     live.write(slow(), &[("b", "60TiB"), ("c", "4MiB")]);
-    assert_says(&live.run(&["up"], 1), &["failed to start", "with its old settings"]);
+    let said = live.run(&["up"], 1);
+    assert_says(&said, &["failed to start", "60 TiB", "with its old settings"]);
+    assert!(!said.contains("is listening"), "an earlier run's log is shown: {said}");
     live.write(slow(), &[("b", "8MiB"), ("c", "4MiB")]);
     assert_says(&live.run(&["up"], 0), &["already running"]);
     check_row(&client, "p", 1 << 20);
+}
+
+const THREE: [(&str, &str); 3] = [("a", "4MiB"), ("b", "4MiB"), ("c", "4MiB")];
+
+#[test]
+fn a_renamed_cluster_or_controller_is_refused() {
+    let (live, spare) = (Live::up(json!({}), &THREE), reserve_port());
+    let (load, nodes) = (SteadyLoad::start(live.client()), live.site.nodes());
+    let mut renamed = live.file(json!({ "name": "other" }), &THREE);
+    renamed["node"][2]["address"] = spare.local_addr().unwrap().to_string().into();
+    let moved = live.file(json!({ "run_dir": "elsewhere" }), &THREE);
+    let other_home = live.file(json!({}), &THREE).to_string().replace(r#""a""#, r#""z""#);
+    for file in [renamed.clone(), moved, serde_json::from_str(&other_home).unwrap()] {
+        live.site.write(&file);
+        for arguments in [&["up", "--dry-run"][..], &["up"]] {
+            assert_says(&live.run(arguments, 2), &[&live.address("a"), "nothing was touched"]);
+        }
+    }
+    assert_eq!(live.site.nodes(), nodes);
+    load.finish();
+
+    // The units would follow a new, empty controller.
+    live.kill("a");
+    live.site.write(&renamed);
+    assert_says(&live.run(&["up"], 2), &["nothing was touched"]);
+    live.write(json!({}), &THREE);
+}
+
+#[test]
+fn down_finds_a_controller_whose_address_has_changed_in_the_file() {
+    let (live, spare) = (Live::up(json!({}), &THREE), reserve_port());
+    put_row(&live.client(), "p", 1000);
+    let mut file = live.file(json!({}), &THREE[..2]);
+    file["node"][0]["address"] = spare.local_addr().unwrap().to_string().into();
+    live.site.write(&file);
+    assert_says(&live.run(&["up"], 2), &["--discard"]);
+    assert_says(&live.run(&["down"], 1), &["1 row", &live.address("a")]);
+    assert!(!live.run(&["down", "--discard"], 0).contains("not running"));
+    assert_eq!(live.site.nodes(), [0; 0]);
+}
+
+#[test]
+fn nodes_swap_addresses_and_go_back_if_they_cannot_start() {
+    let live = Live::up(json!({}), &THREE);
+    let load = SteadyLoad::start(live.client());
+    let swapped = |memory| {
+        let mut file = live.file(json!({}), &[("a", "4MiB"), ("b", memory), ("c", memory)]);
+        file["node"][1]["address"] = live.address("c").into();
+        file["node"][2]["address"] = live.address("b").into();
+        live.site.write(&file);
+    };
+    swapped("60TiB");
+    assert_eq!(live.run(&["up"], 1).matches("with its old settings").count(), 2);
+    eventually("both are back", || (live.capacities() == [4; 3]).then_some(()));
+    swapped("4MiB");
+    let planned = printed(&mut live.site.command(&["up", "--dry-run"]));
+    let [b, c] = ["b", "c"].map(|node| live.address(node));
+    let restart =
+        |node, old, new| format!("node {node:?} will restart, for:\n  address: {old} -> {new}\n");
+    assert_eq!(planned, restart("b", &b, &c) + &restart("c", &c, &b));
+    live.run(&["up"], 0);
+    assert_says(&live.run(&["up"], 0), &["already running"]);
+    load.finish();
+}
+
+#[test]
+fn up_tells_of_lost_rows_and_the_others_can_be_saved() {
+    let live = Live::up(json!({}), &[("b", "4MiB")]);
+    let client = live.client();
+    put_row(&client, "first", 1000);
+    live.kill("b");
+    assert_says(&live.run(&["up"], 0), &[r#"has lost 1 row (1000 B), in partition "first""#]);
+    put_row(&client, "second", 1000);
+    live.kill("b");
+    live.write(json!({}), &[("c", "4MiB")]);
+    assert_says(
+        &live.run(&["up"], 0),
+        &[r#"node "b" has left the file, and is not running"#, "has lost 2 rows"],
+    );
+
+    client.put("second", batch(&["whole"], sample(1000, 1))).unwrap();
+    let ask = |arguments: &[&str]| harness::json(&mut live.site.command(arguments));
+    assert_eq!(ask(&["ls", "--file"])["partitions"][1]["lost_rows"], 1);
+    let rows = ask(&["ls", "second", "--file"])["rows"].take();
+    assert_eq!([&rows[0]["lost"], &rows[1]["lost"]], [true, false]);
+    assert_eq!(ask(&["ls", "second", "--lost", "--file"])["rows"], json!([rows[0]]));
+
+    let said = live.run(&["down"], 1);
+    assert_says(&said, &["1 row (1000 B) would be lost", "2 rows already lost"]);
+    for step in said.split('`').filter_map(|part| part.strip_prefix("tensorferry ")) {
+        let mut command = harness::tensorferry(&Vec::from_iter(step.split(' ')));
+        command.env_remove("TENSORFERRY_TOKEN").env("XDG_STATE_HOME", live.site.folder.path());
+        expect_exit(command.current_dir(live.site.folder.path()), 0);
+    }
+    assert_eq!(client.load_checkpoint(live.site.folder.path().join("DIR")).unwrap().rows, 1);
+}
+
+#[test]
+fn down_says_when_too_few_nodes_are_left_for_a_put() {
+    let live = Live::up(json!({ "replicas": 2 }), &THREE);
+    assert!(!live.run(&["down", "--name", "b"], 0).contains("warning"));
+    assert_says(&live.run(&["down", "--name", "c"], 0), &["every put fails", "on 2 nodes"]);
+}
+
+#[test]
+fn a_planned_change_logs_no_warning() {
+    let live = Live::up(json!({}), &THREE);
+    let load = SteadyLoad::start(live.client());
+    live.write(json!({ "placement": "hash" }), &[("a", "4MiB"), ("b", "8MiB")]);
+    live.run(&["up"], 0);
+    load.finish();
+    let log = printed(&mut live.site.command(&["logs", "--name", "a"]));
+    assert!(log.contains("was drained, and has stopped") && !log.contains("WARN"), "{log}");
 }
 
 #[test]

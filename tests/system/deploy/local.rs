@@ -170,7 +170,8 @@ fn up_does_not_mistake_another_cluster_on_its_port_for_its_own() {
         "actor": [{ "kind": "controller" }],
     }));
     let mut up = site.command(&["up"]);
-    assert_says(&complaint(up.env("TENSORFERRY_TOKEN", harness::TOKEN), 1), &["cannot listen on"]);
+    assert_says(&complaint(up.env("TENSORFERRY_TOKEN", harness::TOKEN), 2), &["already listens"]);
+    assert_says(&complaint(&mut site.command(&["up", "--dry-run"]), 2), &["already listens"]);
     expect_exit(&mut site.command(&["down"]), 0);
     expect_exit(&mut tensorferry(&["status", "--address", &address]), 0);
 }
@@ -216,8 +217,12 @@ fn down_spares_a_namesake_deployment_and_a_process_that_took_over_an_id() {
     expect_exit(&mut site.command(&["up"]), 0);
     let their_nodes = site.nodes();
     site.write(&two_nodes(&ours));
-    expect_exit(&mut site.command(&["up"]), 0);
+    assert_says(
+        &complaint(&mut site.command(&["up"]), 0),
+        &["a second cluster", &address(&theirs[0])],
+    );
     expect_exit(&mut site.command(&["down"]), 0);
+    assert_says(&complaint(&mut site.command(&["down"]), 0), &["was left running"]);
     assert_eq!(site.nodes(), their_nodes);
 
     site.write(&two_nodes(&theirs));

@@ -154,8 +154,8 @@ fn systemd_accepts_each_unit_and_reads_its_names_as_text() {
             let dump = printed(verify.env("SYSTEMD_LOG_LEVEL", "debug"));
             let line = dump.lines().find(|line| line.contains("Command Line:")).unwrap();
             let words = line.split_once("Command Line:").unwrap().1;
-            let last = printed(command("sh").args(["-c", &format!("printf '%s\\n' {words}")]));
-            assert_eq!(last.lines().last().unwrap(), format!("--name={}", node.name));
+            let words = printed(command("sh").args(["-c", &format!("printf '%s\\n' {words}")]));
+            assert!(words.lines().any(|word| word == format!("--name={}", node.name)), "{words}");
         }
     }
 }

@@ -35,13 +35,13 @@ fn among_two_hosts(test: impl FnOnce(&Path)) {
 fn inside(program: &str, arguments: &[&str]) -> Command {
     let mut command = command(program);
     command.env_remove("TENSORFERRY_TOKEN");
-    command.args(arguments).envs(env::vars()).env("TENSORFERRY__ACTOR__STORE__MEMORY", "32MiB");
+    command.args(arguments).envs(env::vars());
     command
 }
 
 fn on_example(arguments: &[&str]) -> Command {
     let mut command = inside(BINARY, arguments);
-    command.arg(example("two-nodes.toml"));
+    command.arg(example("two-nodes.toml")).env("TENSORFERRY__ACTOR__STORE__MEMORY", "32MiB");
     command
 }
 
@@ -183,7 +183,6 @@ fn two_hosts_change_and_are_upgraded_under_load() {
     among_two_hosts(|hosts| {
         let node = |name, address| json!({ "name": name, "address": address });
         let mut file = file_with(node("a", "192.0.2.1"), node("b", "192.0.2.2"));
-        file["actor"][2]["name"] = "main".into();
         let site = Site::new(&file);
         let up = |program: &Path, file: &Value| {
             site.write(file);

@@ -34,7 +34,7 @@ fn a_killed_node_lost_rows_a_save_and_a_restart_are_told_with_time_and_cause() {
         ("unit_down", "gone-0", "its connection closed"),
         ("unit_given_up", "gone-0", "did not come back"),
         ("rows_lost", "gone-0", "1000 B have no copy left"),
-        ("checkpoint_failed", "प्रशिक्षण", "lost"),
+        ("checkpoint_failed", "प्रशिक्षण", "some rows are lost"),
     ] {
         let text = |member: &str| of(kind)[member].as_str().unwrap().to_owned();
         assert!(

@@ -94,6 +94,9 @@ fn any_of_300_partitions_can_be_found_and_a_refresh_keeps_scrolling_and_selectio
     let is_cut =
         "[...document.querySelectorAll('.name')].some((at) => at.scrollWidth > at.clientWidth + 1)";
     assert_eq!(browser.value(is_cut), false);
+    let over_size = "[...partitions.querySelectorAll('th')].find((th) => th.offsetLeft == \
+        [...partitions.querySelectorAll('td')].find((td) => /B$/.test(td.textContent)).offsetLeft)";
+    assert_eq!(browser.value(&format!("{over_size}.textContent")), "size");
     browser.click("#next");
     browser.wait_for_text("#partitions", "step-0040");
 

@@ -26,7 +26,7 @@ fn rows_are_listed_shown_and_cleared() {
 
     assert_eq!(
         json(&["ls"])["partitions"],
-        json!([{"name": "train", "rows": 8, "bytes": 320, "sealed": false}])
+        json!([{"name": "train", "rows": 8, "bytes": 320, "sealed": false, "lost_rows": 0}])
     );
     assert_eq!(steps(&["ls", "train", "--where", "step>=5", "--where", "step!=6"]), json!([5, 7]));
     assert_eq!(json(&["ls", "train", "--limit", "2"])["more"], true);
@@ -47,6 +47,11 @@ fn rows_are_listed_shown_and_cleared() {
         &complaint(&mut cluster.command(&["clear", "train", "--where", "step"]), 2),
         &["step>=5"],
     );
+    for verb in ["ls", "clear"] {
+        let said = complaint(&mut cluster.command(&[verb, "train", "--where", "stpe!=5"]), 0);
+        assert_says(&said, &[r#"no row has the tag "stpe""#, r#""step""#]);
+    }
+    assert_eq!(json(&["clear", "train", "--lost"])["rows"], 0);
     assert_eq!(json(&["clear", "train", "--where", "step<6"])["rows"], 6);
     assert_eq!(steps(&["ls", "train"]), json!([6, 7]));
     assert_eq!(json(&["clear", "train"])["rows"], 2);

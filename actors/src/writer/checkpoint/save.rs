@@ -47,8 +47,14 @@ impl Operation for SaveCheckpoint {
             }
             // The message may name rows, which no event does.
             Err(error) => {
-                let what = format!("could not save to {folder}: {}", error.kind().name());
-                (EventKind::CheckpointFailed, what)
+                let cause = match error.kind() {
+                    ErrorKind::Lost => {
+                        "some rows are lost; write them again, or run `clear --lost`".into()
+                    }
+                    ErrorKind::Io => error.to_string(),
+                    kind => kind.name().into(),
+                };
+                (EventKind::CheckpointFailed, format!("could not save to {folder}: {cause}"))
             }
         };
         context.session.tell(kind, &what, Deadline::traced(Duration::ZERO, deadline.trace)).await;

@@ -17,6 +17,7 @@ use super::{
 use crate::{
     catalog::Catalog,
     state::{
+        State,
         partition::Partition,
         ready::{Arrangement, ReadyQuery},
     },
@@ -69,7 +70,13 @@ impl Catalog {
                 }
                 whole
             };
-            ids = whole(&set(&matching)?.ready);
+            let (ready, State { tables, units, .. }) = (&set(&matching)?.ready, &self.state);
+            let is_lost =
+                |&id: &_| partition.rows.get(id).is_some_and(|at| at.is_lost(tables, units));
+            ids = match request.lost {
+                true => whole(&ready.iter().filter(is_lost).collect()),
+                false => whole(ready),
+            };
             // Going by a misspelt tag would split the real groups.
             if let Some((tag, grouped)) =
                 request.groups.as_ref().and_then(|at| at.tag()).zip(grouped.as_deref())
@@ -112,7 +119,7 @@ impl HandleChange<ClearWhere> for Catalog {
         let NewChange { change_id, caller } = attempt;
         check_partition(&request.partition)?;
         check_filter(&request.filter)?;
-        if request.filter.is_empty() {
+        if request.filter.is_empty() && !request.lost {
             let message = "clear_where needs a condition; to remove every row, clear the partition";
             return Err(ErrorKind::InvalidInput.error(message));
         }

@@ -162,6 +162,11 @@ impl Catalog {
         totals.map(|(_, totals)| totals.live_bytes).sum()
     }
 
+    /// Whether it was emptied so that it could stop. Unlike `drains`, this outlasts a restart.
+    pub(super) fn is_drained(&self, unit: UnitId) -> bool {
+        self.state.units.is_draining(unit) && self.held_by(unit) == 0
+    }
+
     /// The bytes that would be out of reach without these units.
     fn only_on(&self, units: &BTreeSet<UnitId>) -> u64 {
         let is_up = |unit| self.connections.by_unit.get(unit).is_some_and(|at| at.is_up());

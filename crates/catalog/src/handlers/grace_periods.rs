@@ -79,11 +79,7 @@ impl Catalog {
             );
             self.waiting.set_timer(due, Timer::GracePeriod(unit));
         } else {
-            let cause = match self.drains.emptied.contains(&unit) {
-                true => "it was drained, and has stopped",
-                false => "it did not come back in time",
-            };
-            self.give_up_unit(unit, cause);
+            self.give_up_unit(unit, "it did not come back in time");
         }
     }
 

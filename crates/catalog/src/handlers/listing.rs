@@ -51,10 +51,10 @@ impl ListingPage for Page {
     fn fill<'a>(
         kind: &mut ListingKind,
         rows: impl Iterator<Item = (RowId, &'a Row)>,
-        (tables, _): (&Tables, &Units),
+        (tables, units): (&Tables, &Units),
         mut budget: Budget,
     ) -> Option<(Self, Option<RowId>)> {
-        let ListingKind::Rows { filter, among, left } = kind else { return None };
+        let ListingKind::Rows { filter, among, lost, left } = kind else { return None };
         let (mut page, mut bytes) = (Self::default(), 0);
         let mut previous: Option<&Row> = None;
         for (id, row) in rows {
@@ -64,6 +64,7 @@ impl ListingPage for Page {
                 return Some((page, Some(id)));
             } else if among.as_ref().is_some_and(|ids| !ids.contains(id))
                 || !row.meets(filter, tables)
+                || *lost && !row.is_lost(tables, units)
             {
                 continue;
             }
@@ -76,7 +77,8 @@ impl ListingPage for Page {
             }
             let (key, fields) =
                 (row.key.as_deref().map(str::to_owned), page.field_sets.len() as u32 - 1);
-            page.rows.push(ListedRow { id, key, tags: row.named_tags(tables), fields });
+            let (tags, lost) = (row.named_tags(tables), row.is_lost(tables, units));
+            page.rows.push(ListedRow { id, key, tags, fields, lost });
             bytes += 16 + row.key_and_tag_bytes(tables);
             budget.spend(LISTED_SIZE);
             *left -= 1;
@@ -202,12 +204,12 @@ impl Catalog {
 
 impl Handle<List> for Catalog {
     fn handle_request(&mut self, request: List, caller: Caller) -> MaybeReply<Page> {
-        let List { partition, filter, set_aside_by, after, limit } = request;
+        let List { partition, filter, set_aside_by, lost, after, limit } = request;
         check_partition(&partition)?;
         check_filter(&filter)?;
         let among = set_aside_by.map(|task| self.set_aside(&partition, &task));
         let from = after.map_or(0, |after| after.saturating_add(1));
-        let kind = ListingKind::Rows { filter, among, left: limit.unwrap_or(u64::MAX) };
+        let kind = ListingKind::Rows { filter, among, lost, left: limit.unwrap_or(u64::MAX) };
         self.first_page((&partition, from), kind, caller.peer)
     }
 }

@@ -36,7 +36,11 @@ impl Catalog {
 
     /// Called after units have come or gone, and between the passes of a rebuild.
     pub(super) fn tell_redundancy(&mut self) {
-        let now = self.redundancy();
+        let mut now = self.redundancy();
+        // After a restart, a unit that has yet to redial is not known to be down.
+        if self.connections.by_unit.values().any(|at| at.heard.is_none()) {
+            now.short_bytes = self.notices.redundancy.short_bytes;
+        }
         let notices = &mut self.notices;
         let before = std::mem::replace(&mut notices.redundancy, now);
         let units = std::mem::take(&mut notices.failed_units);

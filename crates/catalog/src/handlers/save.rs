@@ -19,7 +19,8 @@ use crate::{
 
 fn lost(partition: &str, rows: &[String]) -> Error {
     let message = format!(
-        "in partition {partition:?}, row {} was lost with its unit; write it again or clear it",
+        "in partition {partition:?}, row {} was lost with its unit; write it again or clear it, \
+         as `tensorferry clear --lost` does for all such rows",
         quote_some(rows)
     );
     ErrorKind::Lost.error(message).about(rows.to_vec())

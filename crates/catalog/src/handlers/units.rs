@@ -136,7 +136,9 @@ impl Catalog {
             if connection.and_then(|at| at.peer.take_if(|own| *own == peer)).is_some() {
                 self.connections.view_version += 1;
                 self.await_disconnected_unit(unit);
-                self.tell_of_unit(EventKind::UnitDown, unit, "is down: its connection closed");
+                if !self.is_drained(unit) {
+                    self.tell_of_unit(EventKind::UnitDown, unit, "is down: its connection closed");
+                }
             }
         }
     }
@@ -175,8 +177,10 @@ impl Catalog {
     }
 
     pub(super) fn give_up_unit(&mut self, unit: UnitId, cause: &str) {
-        self.tell_of_unit(EventKind::UnitGivenUp, unit, &format!("is given up: {cause}"));
-        if !self.drains.emptied.contains(&unit) {
+        if self.is_drained(unit) {
+            self.tell_of_unit(EventKind::UnitLeft, unit, "was drained, and has stopped");
+        } else {
+            self.tell_of_unit(EventKind::UnitGivenUp, unit, &format!("is given up: {cause}"));
             self.notices.failed_units.push(self.state.units.name(unit).into());
         }
         self.drop_unit(unit);

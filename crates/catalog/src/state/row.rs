@@ -48,6 +48,10 @@ impl Row {
         filter.iter().all(|filter| filter.accepts(self.tag(filter.tag(), tables)))
     }
 
+    pub fn is_lost(&self, tables: &Tables, units: &Units) -> bool {
+        units.any_lost() && self.cells.iter().any(|cell| tables.lost_with(cell, units).is_some())
+    }
+
     /// Its key, or else its id, if it has lost a cell.
     pub fn name_if_lost(&self, id: RowId, tables: &Tables, units: &Units) -> Option<String> {
         self.cells.iter().find_map(|cell| tables.lost_with(cell, units))?;

@@ -18,6 +18,7 @@ pub enum ListingKind {
     Rows {
         filter: Vec<TagFilter>,
         among: Option<RoaringTreemap>,
+        lost: bool,
         left: u64,
     },
     Progress {

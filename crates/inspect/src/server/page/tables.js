@@ -47,28 +47,29 @@ function waiting(waiters) {
     Object.entries(lacking).map(([field, rows]) => [`, ${count(rows)} without “`, name(field), "”"]),
     present.map((field, at) => [at ? ", “" : "; they have “", name(field), "”"]),
   ];
-  return continued(wide(7, html("span", "tinted stalled", text)));
+  return continued(wide(8, html("span", "tinted stalled", text)));
 }
 
 export function partitions(live) {
   if (!live.partitions.length) return note(live.partition_count ? "No name matches." : "Nothing has been put.");
-  const titles = ["partition", "#rows", "task", "progress", "#consumed", "#leased", "#ready"];
+  const titles = ["partition", "#rows", "#size", "task", "progress", "#consumed", "#leased", "#ready"];
   const rowsOf = (partition) => {
     const cache = partition.cache_counts;
-    const facts = [bytes(partition.bytes), partition.sealed && "sealed",
-      cache && `cache: ${count(cache.hits)} hits, ${count(cache.misses)} misses, ${count(cache.evictions)} evicted`];
+    const facts = [partition.sealed && "sealed",
+      cache && `cache: ${count(cache.hits)} hits, ${count(cache.misses)} misses, ${count(cache.evictions)} evicted`]
+      .filter(Boolean);
     const tasks = partition.tasks.map(({ name: task, consumed, consumed_present, leased, ready, leases }) => [
-      continued(wide(2), cell(name(task)),
+      continued(wide(3), cell(name(task)),
         cell(bar({ consumed: consumed_present, leased, ready }, partition.rows)),
         [consumed, leased, ready].map((rows) => figure(count(rows)))),
-      leases.slice(0, 3).map(({ holder, rows, age_seconds: age }) => continued(wide(7,
+      leases.slice(0, 3).map(({ holder, rows, age_seconds: age }) => continued(wide(8,
         html("small", "", `${count(rows)} on lease for ${span(age)} to `, name(holder))))),
       waiting(partition.waiters.filter((waiter) => waiter.task === task)),
     ]);
     const others = partition.waiters.filter((waiter) => !partition.tasks.some((task) => task.name === waiter.task));
     return [
-      row(cell(name(partition.name)), figure(count(partition.rows)),
-        wide(5, html("small", "", facts.filter(Boolean).join(", ")))),
+      row(cell(name(partition.name)), figure(count(partition.rows)), figure(bytes(partition.bytes)), wide(5)),
+      facts.length > 0 && continued(wide(8, html("small", "", facts.join(", ")))),
       tasks,
       waiting(others),
     ];
