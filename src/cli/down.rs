@@ -16,10 +16,10 @@ use super::up::unless_interrupted;
 pub(super) struct Down {
     /// The deployment file that `up` was given
     file: PathBuf,
-    /// Stop this node alone, once its rows have moved to the others
+    /// Stop this node alone, once its rows are on its disks or have moved to the others
     #[arg(long, value_name = "NODE")]
     name: Option<String>,
-    /// Stop even if rows are lost by it
+    /// Stop even if rows are lost by it. Those on the units' disks are never deleted
     #[arg(long)]
     discard: bool,
     /// How long a node has to finish its calls before it is killed
@@ -73,6 +73,11 @@ impl Down {
                     json!({ "name": name, "outcome": "failed", "error": format!("{error:#}") })
                 }
             });
+        }
+        if self.name.is_none() && shutdown.keeps_disks() {
+            eprintln!(
+                "the journal and the disk folders stay, and `up` brings back the rows in them"
+            );
         }
         let warnings = shutdown.warnings().await;
         warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));

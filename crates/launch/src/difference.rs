@@ -58,6 +58,10 @@ fn settings(
         match kind {
             ActorKind::Controller => {}
             ActorKind::Storage => {
+                if let Some(disk) = &actor.disk {
+                    keys["disk"] = format_size(disk.bytes).into();
+                    keys["disk_dir"] = disk.dir.to_string_lossy().into();
+                }
                 for kind in [ActorKind::Writer, ActorKind::Reader] {
                     keys[format!("link from a {kind}")] = json!(own.client_link(kind, actor));
                 }

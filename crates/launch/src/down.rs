@@ -3,11 +3,11 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use tensorferry_deployment::Deployment;
+use tensorferry_deployment::{Actor, Deployment};
 use tensorferry_protocol::{WIRE_VERSION, cluster::UnitState, readable::count};
 
 use super::{
-    Ending, Host, Program,
+    Ending, Host, Program, disks,
     judge::Judge,
     question::{Holdings, Losses, Question, quote_some},
     roster::{Found, survey_all},
@@ -63,7 +63,7 @@ impl<'a> Shutdown<'a> {
         std::ptr::eq(found, self.home())
     }
 
-    /// Moves one node's rows away. Fails, and says how to keep them, if rows would be lost.
+    /// Flushes the disks, and moves one node's other rows away. Fails, and says how to keep them, if rows would be lost.
     pub async fn secure_rows(&self) -> Result<()> {
         let stores = |found: &&Found| {
             found.running().is_some_and(|at| at.units(&found.host.node.name).next().is_some())
@@ -76,12 +76,20 @@ impl<'a> Shutdown<'a> {
         let unknown = "cannot tell whether rows would be lost";
         let (judge, holdings) = self.ask().await.context(unknown)?;
         let has_journal = home.is_some_and(|at| at.deployment.cluster.state_dir.is_some());
-        if self.name.is_none() || stops_home && !has_journal {
+        if self.name.is_none()
+            && has_journal
+            && holdings.units.iter().any(|at| at.identity.disk.is_some())
+        {
+            return check_on_disk(&judge, &holdings).await;
+        } else if self.name.is_none() || stops_home && !has_journal {
             return self.check_empty(&judge, &holdings).await;
         }
         for found in self.chosen().filter(stores) {
             let running = found.running().expect("it stores");
-            judge.vacate(&found.host, running).await.context("rows would be lost")?;
+            judge
+                .secure(&found.host, running, &lasting(found))
+                .await
+                .context("rows would be lost")?;
         }
         Ok(())
     }
@@ -139,6 +147,13 @@ impl<'a> Shutdown<'a> {
         )
     }
 
+    /// Whether the units' disks outlast this, and with them the journal that says what is on them.
+    pub fn keeps_disks(&self) -> bool {
+        let running = self.found.iter().filter_map(|found| Some(&found.running()?.deployment));
+        let mut files = running.chain([self.deployment]);
+        files.any(|file| disks::has_disks(file) && !file.cluster.declines_journal)
+    }
+
     /// What an operator would not expect, once the nodes have stopped.
     pub async fn warnings(&self) -> Vec<String> {
         let strangers = strangers::find(self.deployment, &self.found).await;
@@ -151,8 +166,18 @@ impl<'a> Shutdown<'a> {
             if self.is_home(found) {
                 warnings.push("every call waits until `up` starts the controller again".into());
             } else if running.units(name).next().is_some()
-                && let Ok((_, Holdings { units, replicas, .. })) = self.ask().await
+                && let Ok((judge, Holdings { units, replicas, .. })) = self.ask().await
             {
+                let on_disk = Vec::from_iter(lasting(found).iter().map(|unit| unit.name.clone()));
+                if !on_disk.is_empty()
+                    && let Ok(bytes @ 1..) = judge.ask::<u64>(Question::Measure(on_disk)).await
+                {
+                    warnings.push(format!(
+                        "{} of rows stay on its disks. They cannot be read, and soon count as \
+                         lost, until `up` starts it again",
+                        size(bytes)
+                    ));
+                }
                 let up =
                     units.iter().filter(|at| at.state == UnitState::Up && at.identity.node != name);
                 let nodes = BTreeSet::from_iter(up.map(|unit| &unit.identity.node)).len() as u64;
@@ -176,7 +201,10 @@ impl<'a> Shutdown<'a> {
             outcomes.extend(found.iter().map(|at| &at.host).zip(side_by_side(stops).await));
         }
         // With every node stopped, the journal that `up` chose names only rows that are gone.
-        if self.name.is_none() && outcomes.iter().all(|(_, outcome)| outcome.is_ok()) {
+        if self.name.is_none()
+            && !self.keeps_disks()
+            && outcomes.iter().all(|(_, outcome)| outcome.is_ok())
+        {
             let removals = side_by_side(outcomes.iter().map(|(host, _)| host.remove_journal(None)));
             let removals = removals.await;
             for ((_, outcome), removal) in outcomes.iter_mut().zip(removals) {
@@ -190,4 +218,28 @@ impl<'a> Shutdown<'a> {
         }
         outcomes
     }
+}
+
+/// The node's units whose rows stay on their disks until `up` starts it again.
+fn lasting(found: &Found) -> Vec<&Actor> {
+    let file = found.running().filter(|_| found.is_in_file).map(|running| &running.deployment);
+    file.map(|file| disks::lasting(file, file, &found.host.node.name)).unwrap_or_default()
+}
+
+/// For a cluster that has a journal, and stops as a whole.
+async fn check_on_disk(judge: &Judge<'_>, holdings: &Holdings) -> Result<()> {
+    let bare = holdings.units.iter().map(|unit| &unit.identity).filter(|unit| unit.disk.is_none());
+    let bare = Vec::from_iter(bare.map(|unit| unit.name.clone()));
+    if holdings.kept_rows > 0 && !bare.is_empty() {
+        let bytes = judge.ask::<u64>(Question::Measure(bare.clone())).await?;
+        ensure!(
+            bytes == 0,
+            "{} of rows would be lost, since unit {} has no disk. To keep them, first `tensorferry \
+             drain` such units, or run `tensorferry checkpoint save DIR --address {}`",
+            size(bytes),
+            quote_some(bare.iter()),
+            judge.host.node.address
+        );
+    }
+    judge.flush().await.context("rows would be lost")
 }

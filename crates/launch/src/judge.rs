@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
+use tensorferry_deployment::Actor;
 use tensorferry_protocol::{
     ErrorKind, cluster::UnitState, copies::DrainMode, readable::with_marks,
 };
@@ -17,6 +18,8 @@ use super::{
 };
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
+/// Of a call's timeout each. A large memory takes several to reach its disk.
+const FLUSH_ATTEMPTS: u32 = 30;
 
 pub(super) struct Judge<'a> {
     pub host: &'a Host,
@@ -81,24 +84,47 @@ impl Judge<'_> {
         }
     }
 
-    /// Returns once stopping the node can lose no row that a cache could not drop anyway.
-    pub(super) async fn vacate(&self, host: &Host, running: &Running) -> Result<()> {
+    pub(super) async fn flush(&self) -> Result<()> {
+        eprintln!("flushing the disks");
+        for _ in 1..FLUSH_ATTEMPTS {
+            match self.try_ask(Question::Flush).await? {
+                Err(error) if error.kind() == ErrorKind::TimedOut => eprintln!("waiting: {error}"),
+                flushed => return Ok(flushed?),
+            }
+        }
+        self.ask(Question::Flush).await
+    }
+
+    /// Returns once stopping the node can lose no row that a cache could not drop anyway. The
+    /// `lasting` units keep theirs on their disks.
+    pub(super) async fn secure(
+        &self,
+        host: &Host,
+        running: &Running,
+        lasting: &[&Actor],
+    ) -> Result<()> {
         let (node, holdings) = (&host.node.name, self.holdings().await?);
-        let units = Vec::from_iter(holdings.units_on(node).map(|at| at.identity.name.clone()));
+        let mut units = Vec::from_iter(holdings.units_on(node).map(|at| at.identity.name.clone()));
         ensure!(
             holdings.redundancy.lost_bytes == 0 || units.len() >= running.units(node).count(),
             "rows are lost, and {} may still have them: it runs, but is cut off from the controller",
             host.place()
         );
-        if units.is_empty() {
-            return Ok(());
+        let leaving = |unit: &mut String| lasting.iter().all(|at| at.name != *unit);
+        let leaving = Vec::from_iter(units.extract_if(.., leaving));
+        if !leaving.is_empty() {
+            self.vacate(host, leaving, holdings.replicas).await?;
         }
+        if units.is_empty() { Ok(()) } else { self.flush().await }
+    }
+
+    async fn vacate(&self, host: &Host, units: Vec<String>, replicas: u32) -> Result<()> {
         let only_here = async || self.ask::<u64>(Question::Measure(units.clone())).await;
         eprintln!("moving the rows off {}", host.place());
         match self.try_ask::<u64>(Question::Drain(units.clone(), DrainMode::Whole)).await? {
             Ok(_) => {}
             // With one copy, a put could still land there.
-            Err(_) if holdings.replicas > 1 && only_here().await? == 0 => {
+            Err(_) if replicas > 1 && only_here().await? == 0 => {
                 eprintln!("they cannot move, so their other copies stand in");
             }
             Err(error) if error.kind() == ErrorKind::Full => {

@@ -1,6 +1,7 @@
 //! Running a deployment file: over ssh, or through systemd or Kubernetes.
 
 mod difference;
+mod disks;
 mod down;
 mod host;
 mod judge;

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
-use tensorferry_deployment::{Deployment, Format, Node};
+use tensorferry_deployment::{Actor, Deployment, Format, Node};
 use tensorferry_protocol::{ActorKind, WIRE_VERSION, cluster::UnitState};
 
 use super::{
     Host, Program,
     difference::differences,
-    every,
+    disks, every,
     host::{Running, unit_claim},
     judge::Judge,
     question::{Holdings, Losses, Question},
@@ -23,6 +23,8 @@ use super::{
 
 pub struct Plan<'a> {
     pub(super) deployment: &'a Deployment,
+    /// The same as a node reads it, beside its token and its journal.
+    for_nodes: Deployment,
     pub(super) program: Program,
     pub token: Option<Token>,
     /// The nodes whose hosts answered.
@@ -92,7 +94,14 @@ impl<'a> Plan<'a> {
         }
         let in_use = sites.iter().find_map(|site| site.running.as_ref()?.token.as_deref());
         let token = token::resolve(deployment, in_use)?;
-        let mut plan = Self { deployment, program, token, sites, unreachable, holdings: None };
+        let mut for_nodes = deployment.clone();
+        for_nodes.cluster.token_file = token.as_ref().map(|_| "token".into());
+        if for_nodes.cluster.needs_state_dir() {
+            for_nodes.cluster.state_dir = Some("journal".into());
+        }
+        let for_nodes = Deployment::parse(&for_nodes.to_json(), Format::Json)?;
+        let mut plan =
+            Self { deployment, for_nodes, program, token, sites, unreachable, holdings: None };
         plan.check_compatible(file_name)?;
         if let Some(home) = plan.home().filter(|home| home.running.is_some()) {
             let judge = Judge { host: &home.host, command: plan.program.find(&home.host).await? };
@@ -183,14 +192,16 @@ impl<'a> Plan<'a> {
         self.sites.iter().find(|site| site.host.node == *self.deployment.controller_node())
     }
 
-    /// The deployment as a node reads it, beside its token and its journal.
     pub(super) fn node_file(&self) -> String {
-        let mut deployment = self.deployment.clone();
-        deployment.cluster.token_file = self.token.as_ref().map(|_| "token".into());
-        if deployment.cluster.needs_state_dir() {
-            deployment.cluster.state_dir = Some("journal".into());
-        }
-        deployment.to_json()
+        self.for_nodes.to_json()
+    }
+
+    /// The site's units whose rows stay on their disks while it restarts.
+    pub(super) fn lasting<'b>(&self, site: &'b Site) -> Vec<&'b Actor> {
+        let Some(running) = site.running.as_ref().filter(|_| site.is_in_file) else {
+            return Vec::new();
+        };
+        disks::lasting(&running.deployment, &self.for_nodes, &site.host.node.name)
     }
 
     /// The nodes to start before anything else: those that take no running unit's name.
@@ -225,7 +236,7 @@ impl<'a> Plan<'a> {
         let sketch = |host: &Host, deployment: &Deployment| {
             let actors = deployment.actors_on(&host.node.name);
             let units = actors.filter(|actor| actor.kind == ActorKind::Storage);
-            (host.claims(deployment), units.map(|unit| unit.memory_bytes).sum::<u64>())
+            (host.claims(deployment), units.map(disks::capacity_bytes).sum::<u64>())
         };
         let stops_nodes = self.stops_nodes();
         let mut nodes = Vec::from_iter(self.sites.iter().enumerate().map(|(at, site)| {
@@ -239,6 +250,7 @@ impl<'a> Plan<'a> {
                 running: if started.contains(&at) { wanted.clone() } else { running },
                 wanted,
                 must_stop: stops_nodes && site.must_stop(),
+                lasting_bytes: self.lasting(site).into_iter().map(disks::capacity_bytes).sum(),
             }
         }));
         let mut others = BTreeMap::<_, (BTreeSet<_>, u64)>::new();
@@ -260,12 +272,11 @@ impl<'a> Plan<'a> {
     }
 
     async fn find_differences(&mut self) -> Result<()> {
-        let new = Deployment::parse(&self.node_file(), Format::Json)?;
         let found = side_by_side(self.sites.iter().map(async |site| {
             let name = &site.host.node.name;
             let running = self.predecessor(site).unwrap_or(site).running.as_ref();
             let Some(running) = running.filter(|_| site.is_in_file) else { return Ok(Vec::new()) };
-            let mut lines = differences(&running.deployment, &new, name);
+            let mut lines = differences(&running.deployment, &self.for_nodes, name);
             let build = self.program.build_on(&site.host).await?;
             if build != running.build {
                 lines.push(format!("build: {:.8} -> {build:.8}", running.build));
@@ -302,6 +313,15 @@ impl<'a> Plan<'a> {
             } else {
                 continue;
             };
+            // The journal that `up` chooses is in the folder of the controller's node.
+            let leaves_journal = self.deployment.cluster.needs_state_dir()
+                && (old_address != address || old_name != name);
+            let disks = match leaves_journal && disks::has_disks(&running.deployment) {
+                true => {
+                    "\nThe new controller starts empty, so give the units another disk_dir too."
+                }
+                false => "",
+            };
             bail!(
                 "{} {fault}, so the cluster cannot change node by node, and nothing was touched. \
                  To keep the rows, stop your programs and go through a checkpoint, in a folder \
@@ -309,7 +329,7 @@ impl<'a> Plan<'a> {
                  tensorferry checkpoint save DIR --address {old_address}    # {saver}\n  \
                  tensorferry down {file_name} --discard\n  \
                  tensorferry up {file_name}\n  \
-                 tensorferry checkpoint load DIR --address {address}",
+                 tensorferry checkpoint load DIR --address {address}{disks}",
                 host.place()
             );
         }
@@ -322,10 +342,10 @@ impl<'a> Plan<'a> {
             return Ok(());
         };
         let old = &running.deployment.cluster.state_dir;
-        let new = Deployment::parse(&self.node_file(), Format::Json)?.cluster.state_dir;
+        let new = &self.for_nodes.cluster.state_dir;
         let cause = if old.is_none() { "it keeps no journal" } else { "its state_dir changes" };
         ensure!(
-            holdings.kept_rows == 0 || old.is_some() && *old == new,
+            holdings.kept_rows == 0 || old.is_some() && old == new,
             "restarting the controller would lose {} rows, since {cause}. Save a checkpoint, run \
              `down --discard` and `up`, and load it",
             holdings.kept_rows

@@ -36,6 +36,8 @@ pub enum Question {
     Stopped(Vec<String>),
     /// Empties these units, and gives the bytes that they held.
     Drain(Vec<String>, DrainMode),
+    /// Waits until each unit that has a disk has its rows there.
+    Flush,
     /// The bytes that only these units have.
     Measure(Vec<String>),
     /// Tells the controller of the file's actors, and operators of what was done.

@@ -40,9 +40,10 @@ pub(super) fn check(
             }
             Step::Stop(at) => {
                 let has_copies = replicas > 1 && fit(&rooms, replicas);
-                let had_room = std::mem::take(&mut rooms[*at]) > 0;
+                let lasting = nodes[*at].lasting_bytes;
+                let must_move = std::mem::replace(&mut rooms[*at], lasting) > lasting;
                 ensure!(
-                    !had_room || has_copies || fit(&rooms, replicas),
+                    !must_move || has_copies || fit(&rooms, replicas),
                     "the rows of node {:?} have nowhere to go: the cluster holds {}, and the other \
                      nodes have {} in all. To make room, add a node with {} for the time being, \
                      {WAYS_OUT}",

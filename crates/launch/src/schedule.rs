@@ -11,6 +11,8 @@ pub(super) struct Sketch {
     pub running: Option<(BTreeSet<String>, u64)>,
     pub wanted: Option<(BTreeSet<String>, u64)>,
     pub must_stop: bool,
+    /// The capacity of those units whose rows stay on their disks while it restarts.
+    pub lasting_bytes: u64,
 }
 
 /// By position among the sketches.
@@ -80,6 +82,7 @@ pub(super) mod tests {
             must_stop: running.is_some() && running != wanted,
             running: running.map(units),
             wanted: wanted.map(units),
+            lasting_bytes: 0,
         }
     }
 

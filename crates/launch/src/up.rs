@@ -130,7 +130,7 @@ impl<'a> Launch<'a> {
                     let running = running.as_ref().expect("only a node that runs is stopped");
                     let vacated = async {
                         judge.await_copies(self.patience).await?;
-                        judge.vacate(host, running).await
+                        judge.secure(host, running, &self.plan.lasting(&self.plan.sites[at])).await
                     };
                     vacated.await.with_context(|| format!("{} was left running", host.place()))?;
                     self.stopped.borrow_mut().push(at);

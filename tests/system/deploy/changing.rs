@@ -19,9 +19,13 @@ struct Live {
 }
 
 impl Live {
+    fn new() -> Self {
+        Self { site: Site::new(&json!({})), ports: [(); 3].map(|()| reserve_port()) }
+    }
+
     /// Each of `units` is a node, and the memory of its one unit.
     fn up(cluster: Value, units: &[(&str, &str)]) -> Self {
-        let live = Self { site: Site::new(&json!({})), ports: [(); 3].map(|()| reserve_port()) };
+        let live = Self::new();
         live.write(cluster, units);
         expect_exit(&mut live.site.command(&["up"]), 0);
         live
@@ -286,6 +290,94 @@ fn a_planned_change_logs_no_warning() {
     assert!(log.contains("was drained, and has stopped") && !log.contains("WARN"), "{log}");
 }
 
+/// Gives the first units a disk of this size in this folder.
+fn write_with_disks(live: &Live, cluster: Value, units: &[(&str, &str)], disks: &[(&str, &str)]) {
+    let mut file = live.file(cluster, units);
+    for (at, (size, folder)) in disks.iter().enumerate() {
+        file["actor"][at]["disk"] = (*size).into();
+        file["actor"][at]["disk_dir"] = json!(live.site.folder.path().join(folder));
+    }
+    live.site.write(&file);
+}
+
+#[test]
+fn rows_on_disks_outlive_down_even_with_discard() {
+    for cluster in [json!({}), json!({ "state_dir": "state" })] {
+        let (live, units) = (Live::new(), &THREE[..2]);
+        write_with_disks(&live, cluster, units, &[("32MiB", "disks"); 2]);
+        live.run(&["up"], 0);
+        let (client, partitions) = (live.client(), ["p", "q", "r", "s"]);
+        partitions.iter().for_each(|partition| put_row(&client, partition, 100_000));
+        client.close();
+        for down in [&["down"][..], &["down", "--discard"]] {
+            assert_says(&live.run(down, 0), &["the disk folders stay"]);
+            assert_eq!(live.site.nodes(), [0; 0]);
+            live.run(&["down"], 0);
+            assert!(!live.run(&["up"], 0).contains("lost"));
+            let client = live.client();
+            partitions.iter().for_each(|partition| check_row(&client, partition, 100_000));
+        }
+    }
+}
+
+#[test]
+fn down_refuses_for_rows_that_no_disk_has_and_stops_one_node_on_its_disk() {
+    let live = Live::up(json!({}), &[("c", "4MiB")]);
+    let client = live.client();
+    put_row(&client, "p", 100_000);
+    write_with_disks(&live, json!({}), &[("b", "4MiB"), ("c", "4MiB")], &[("32MiB", "disks")]);
+    live.run(&["up"], 0);
+    assert_says(&live.run(&["down"], 1), &[r#"unit "on-c-0" has no disk"#]);
+    live.run(&["down", "--name", "c"], 0);
+    assert_says(&live.run(&["down", "--name", "b"], 0), &["of rows stay on its disks"]);
+    live.run(&["up"], 0);
+    check_row(&client, "p", 100_000);
+    live.run(&["down"], 0);
+}
+
+#[test]
+fn a_node_restarts_on_its_disk_unless_that_moves_shrinks_or_goes() {
+    let live = Live::new();
+    let write = |memory, disks: &[_]| write_with_disks(&live, json!({}), &[("b", memory)], disks);
+    write("4MiB", &[("32MiB", "first")]);
+    live.run(&["up"], 0);
+    let load = SteadyLoad::start(live.client());
+    write("8MiB", &[("64MiB", "first")]);
+    let said = live.run(&["up"], 0);
+    assert_says(&said, &["on-b-0 disk: 32 MiB -> 64 MiB", "flushing"]);
+    assert!(!said.contains("moving") && !said.contains("lost"), "{said}");
+
+    let changes = [
+        (&[("64MiB", "second")][..], "disk_dir: "),
+        (&[("32MiB", "second")], "-> 32 MiB"),
+        (&[], "-> unset"),
+    ];
+    for (disks, difference) in changes {
+        write("8MiB", disks);
+        assert_says(&live.run(&["up"], 2), &[difference, "nowhere to go"]);
+    }
+    for (disks, _) in changes {
+        write_with_disks(&live, json!({}), &[("b", "8MiB"), ("c", "4MiB")], disks);
+        assert_says(&live.run(&["up"], 0), &[r#"moving the rows off node "b""#]);
+        write("8MiB", disks);
+        live.run(&["up"], 0);
+    }
+    load.finish();
+}
+
+#[test]
+fn a_lone_node_with_a_disk_is_upgraded_under_load() {
+    let live = Live::new();
+    write_with_disks(&live, json!({}), &[("a", "4MiB")], &[("32MiB", "disks")]);
+    live.run(&["up"], 0);
+    let (load, build) = (SteadyLoad::start(live.client()), another_build(live.site.folder.path()));
+    assert_says(
+        &complaint(&mut live.site.command_of(&build, &["up"]), 0),
+        &["build: ", "flushing"],
+    );
+    load.finish();
+}
+
 #[test]
 fn a_controller_without_a_journal_is_not_restarted_over_rows() {
     let live = Live::up(json!({ "state_dir": false }), &[("b", "4MiB")]);
@@ -354,7 +446,7 @@ fn the_first_release_is_upgraded_by_the_steps_that_up_prints() {
     let Some(first) = env::var_os("FIRST_RELEASE").map(PathBuf::from) else {
         return harness::skip("FIRST_RELEASE names no command; `make test-upgrade` builds it");
     };
-    let live = Live { site: Site::new(&json!({})), ports: [(); 3].map(|()| reserve_port()) };
+    let live = Live::new();
     live.write(json!({ "token_file": "token" }), &[("b", "16MiB")]);
     fs::write(live.site.folder.path().join("token"), harness::TOKEN).unwrap();
     expect_exit(&mut live.site.command_of(&first, &["up"]), 0);
