@@ -376,6 +376,7 @@ fn a_lone_node_with_a_disk_is_upgraded_under_load() {
         &["build: ", "flushing"],
     );
     load.finish();
+    assert!(!printed(&mut live.site.command(&["events"])).contains("copies_short"));
 }
 
 #[test]

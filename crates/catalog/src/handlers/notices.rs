@@ -37,8 +37,13 @@ impl Catalog {
     /// Called after units have come or gone, and between the passes of a rebuild.
     pub(super) fn tell_redundancy(&mut self) {
         let mut now = self.redundancy();
-        // After a restart, a unit that has yet to redial is not known to be down.
-        if self.connections.by_unit.values().any(|at| at.heard.is_none()) {
+        // After a restart, a unit that has yet to redial or to check its disk is not known to be down.
+        if self
+            .connections
+            .by_unit
+            .values()
+            .any(|at| at.heard.is_none() || at.proven_after.is_some())
+        {
             now.short_bytes = self.notices.redundancy.short_bytes;
         }
         let notices = &mut self.notices;
