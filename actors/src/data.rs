@@ -4,6 +4,7 @@
 
 mod batch;
 mod column;
+mod copy_options;
 mod lease;
 mod number;
 mod query;
@@ -12,6 +13,7 @@ mod scatter;
 
 pub use batch::Batch;
 pub use column::{Cell, Column};
+pub(crate) use copy_options::CopyOptions;
 pub use lease::Lease;
 pub(crate) use lease::{LeaseGuard, Verdict};
 pub use number::Number;

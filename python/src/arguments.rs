@@ -5,9 +5,9 @@ use std::time::Duration;
 use pyo3::{
     conversion::FromPyObjectOwned,
     prelude::*,
-    types::{PyBytes, PyDict, PyString},
+    types::{PyBool, PyBytes, PyDict, PyString},
 };
-use tensorferry::Query;
+use tensorferry::{Batch, Query};
 
 use crate::error::invalid;
 
@@ -91,6 +91,33 @@ impl Wanted<'_> {
             query = query.skip_missing();
         }
         Ok((partition, if with_tags { query.with_tags() } else { query }))
+    }
+}
+
+/// A put's `replicas`, `min_replicas`, `prefer_nodes` and `soft_pin`.
+#[derive(FromPyObject)]
+pub struct Keeping<'py>(Argument<'py>, Argument<'py>, Argument<'py>, Argument<'py>);
+
+impl Keeping<'_> {
+    /// Returns what gives a batch these options.
+    pub fn checked(self) -> PyResult<impl FnOnce(Batch) -> Batch + use<>> {
+        let replicas: Option<u32> = checked(&self.0, "replicas must be a number of copies")?;
+        let fewest: Option<u32> = checked(&self.1, "min_replicas must be a number of copies")?;
+        let nodes: Vec<String> = match self.2.is_none() {
+            true => Vec::new(),
+            false => list_of(&self.2, "prefer_nodes must be a list of names or addresses")?,
+        };
+        // Beside `pin=True`, it is easy to take for a switch, and would then mean one second.
+        let rule = "soft_pin must be a number of seconds";
+        if self.3.is_instance_of::<PyBool>() {
+            return Err(refuse(&self.3, rule));
+        }
+        let soft_pin = seconds("soft_pin", checked(&self.3, rule)?)?;
+        Ok(move |batch: Batch| {
+            let batch = replicas.into_iter().fold(batch, Batch::replicas);
+            let batch = fewest.into_iter().fold(batch, Batch::min_replicas);
+            soft_pin.into_iter().fold(batch, Batch::soft_pin).prefer_nodes(nodes)
+        })
     }
 }
 

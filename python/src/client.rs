@@ -15,7 +15,7 @@ use tensorferry_memory::{Pool, fork::Process};
 
 use crate::{
     addresses::Spans,
-    arguments::{self, Argument, Selection, Wanted, checked},
+    arguments::{self, Argument, Keeping, Selection, Wanted, checked},
     borrowed::BorrowedBuffers,
     call::Call,
     error::{in_field, invalid, raise},
@@ -276,12 +276,13 @@ impl Client {
         &self,
         partition: String,
         batch: impl Future<Output = Result<Batch>> + Send + 'static,
-        (if_absent, if_present, pin, lease, acknowledge): WriteMode<'_>,
+        (if_absent, if_present, pin, lease, acknowledge, keeping): WriteMode<'_>,
         finish: fn(&Hooks, Python<'_>, &Rows<()>) -> PyResult<Py<PyAny>>,
     ) -> PyResult<Call> {
         let lease = lease.map(|lease| lease.get().get()).transpose()?;
+        let keep = keeping.checked()?;
         let request = async move |client: tensorferry::Client| {
-            let batch = match (batch.await?, lease) {
+            let batch = match (keep(batch.await?), lease) {
                 (batch, Some(lease)) if acknowledge => batch.acknowledge(&lease),
                 (batch, Some(lease)) => batch.lease(&lease),
                 (batch, None) => batch,
@@ -295,8 +296,8 @@ impl Client {
     }
 }
 
-/// A put's `if_absent`, `if_present`, `pin`, `lease` and `acknowledge`.
-type WriteMode<'py> = (bool, bool, bool, Option<Bound<'py, Lease>>, bool);
+/// A put's `if_absent`, `if_present`, `pin`, `lease` and `acknowledge`, and how its rows are kept.
+type WriteMode<'py> = (bool, bool, bool, Option<Bound<'py, Lease>>, bool, Keeping<'py>);
 
 /// Whether each field is one tensor of the dtype and shape of its `out` array.
 fn check_cell_types(rows: &Rows<()>, out: &[CellType]) -> Result<()> {

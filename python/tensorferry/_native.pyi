@@ -33,8 +33,10 @@ _Wanted: TypeAlias = tuple[str, _Names, _Ids, _Names, bool, bool, bool]
 _Demand: TypeAlias = tuple[str, str, Sequence[str], Where]
 # Whether to lease, lease_timeout, max_attempts.
 _LeaseOptions: TypeAlias = tuple[bool, float | None, int | None]
-# if_absent, if_present, pin, lease, acknowledge.
-WriteMode: TypeAlias = tuple[bool, bool, bool, Lease | None, bool]
+# replicas, min_replicas, prefer_nodes, soft_pin.
+_Keeping: TypeAlias = tuple[int | None, int | None, _Names, float | None]
+# if_absent, if_present, pin, lease, acknowledge, and how the rows are kept.
+WriteMode: TypeAlias = tuple[bool, bool, bool, Lease | None, bool, _Keeping]
 
 class LoopWaker:
     """A descriptor that becomes readable when a call that was polled with it can go on."""

@@ -32,6 +32,10 @@ def put(
     lease: Batch | Rows | None = None,
     acknowledge: bool = False,
     pin: bool = False,
+    soft_pin: float | None = None,
+    replicas: int | None = None,
+    min_replicas: int | None = None,
+    prefer_nodes: Sequence[str] | None = None,
     describe: bool | Literal["names"] = False,
 ) -> Pending[Rows]:
     """Writes fields, tags or both to some rows, and makes all of it visible at once.
@@ -48,13 +52,20 @@ def put(
     With `lease`, a leased batch, it writes nothing and raises `StaleError` if that lease has ended.
     `acknowledge` then ends the lease in the same change.
 
-    `pin` keeps a cache from dropping the rows that are written. `describe` also returns the rows'
-    keys, stored tags and common fields. With `"names"` each field's list of dtypes and shapes is
-    left empty, which is faster.
+    `pin` keeps a cache from dropping the rows that are written. With `soft_pin` it drops them after
+    all others for that many seconds, and 0 removes a soft pin.
+
+    `replicas` keeps that many copies on different nodes, if that is more than the cluster does.
+    With `min_replicas` the put settles for as few as that, instead of waiting for nodes or room.
+    `prefer_nodes` lists the names or addresses of nodes to try first.
+
+    `describe` also returns the rows' keys, stored tags and common fields. With `"names"` each
+    field's list of dtypes and shapes is left empty, which is faster.
     """
     sources = [] if fields is None else _columns.sources(fields)
     held, finish = _under(lease, acknowledge)
-    mode = (if_absent, if_present, pin, held, acknowledge)
+    keeping = (replicas, min_replicas, prefer_nodes, soft_pin)
+    mode = (if_absent, if_present, pin, held, acknowledge, keeping)
     return self.native.put(partition, keys, ids, sources, tags, mode, describe), finish
 
 
@@ -87,6 +98,10 @@ def put_row(
     lease: Batch | Rows | None = None,
     acknowledge: bool = False,
     pin: bool = False,
+    soft_pin: float | None = None,
+    replicas: int | None = None,
+    min_replicas: int | None = None,
+    prefer_nodes: Sequence[str] | None = None,
     describe: bool | Literal["names"] = False,
 ) -> Pending[Rows]:
     """Like `put` for one row: a key, an id, or None for a new row. Each field is one value."""
@@ -94,7 +109,8 @@ def put_row(
     row = {} if fields is None else fields if type(fields) is dict else dict(fields.items())
     row_tags = None if tags is None else (tags,)
     held, finish = _under(lease, acknowledge)
-    mode = (if_absent, if_present, pin, held, acknowledge)
+    keeping = (replicas, min_replicas, prefer_nodes, soft_pin)
+    mode = (if_absent, if_present, pin, held, acknowledge, keeping)
     return self.native.put(partition, keys, ids, row, row_tags, mode, describe), finish
 
 
@@ -258,17 +274,21 @@ def put_from(
     partition: str = DEFAULT_PARTITION,
     if_absent: bool = False,
     pin: bool = False,
+    soft_pin: float | None = None,
+    replicas: int | None = None,
+    min_replicas: int | None = None,
+    prefer_nodes: Sequence[str] | None = None,
 ) -> Pending[Rows]:
     """Writes, for each key, `size` bytes at a raw `address` as one uint8 cell.
 
     A key may instead have a list of addresses and a list of sizes. Its cell is then those buffers
-    one after another, read where they lie.
+    one after another, read where they lie. The options after `field` are those of `put`.
 
     The memory must stay valid until the call ends. Nothing touches it after that, even if the call
     failed or was cancelled. Memory on a CUDA GPU is copied through the host's. Any other address
     that this process cannot touch raises `InvalidInputError`.
     """
-    mode = (if_absent, False, pin, None, False)
+    mode = (if_absent, False, pin, None, False, (replicas, min_replicas, prefer_nodes, soft_pin))
     return self.native.put_from(partition, keys, field, addresses, sizes, mode), unchanged
 
 

@@ -54,6 +54,7 @@ fn commit_falsely(cluster: &Cluster, honest: usize) {
             fence: None,
             turn: None,
             pin: false,
+            soft_pin: None,
             tags: Vec::new(),
             put_data: Some(PutData { id, extents: [extent].into() }),
             columns: vec![ColumnLayout { field: "x".into(), runs: vec![run] }],

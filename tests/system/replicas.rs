@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
-use tensorferry::{ErrorKind, Query, Take, Transport, blocking::Client};
+use tensorferry::{ErrorKind, Query, Retention, Take, Transport, blocking::Client};
 use tensorferry_workload::pattern;
 
 use crate::harness::{Cluster, batch, eventually, sample, storage};
@@ -41,6 +41,47 @@ fn wait_for_rebuild(cluster: &Cluster, client: &Client, used_bytes: u64) {
         (client.redundancy().unwrap() == Default::default()).then_some(())
     });
     cluster.wait_for_used_bytes(used_bytes);
+}
+
+#[test]
+fn a_put_keeps_its_own_number_of_copies_on_the_nodes_that_it_prefers() {
+    let mut cluster = deploy("", &THREE);
+    let client = cluster.client(Transport::Zmq);
+    let row = |row: u64| batch(&[row], sample(SIZES[row as usize % 2], row));
+    for number in 0..8 {
+        client.put("p", row(number).replicas(2).prefer_nodes(["gone", "c", "a"])).unwrap();
+    }
+    cluster.wait_for_used_bytes(8 * PAIR_BYTES);
+    assert_eq!(cluster.memory("used_bytes"), [4 * PAIR_BYTES, 0, 4 * PAIR_BYTES]);
+
+    cluster.nodes[3].kill();
+    check(&client, 0..8);
+    wait_for_rebuild(&cluster, &client, 8 * PAIR_BYTES);
+    let hasty = client.with_timeout(Duration::from_secs(1));
+    let error = hasty.put("p", row(8).replicas(3)).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unavailable, "{error}");
+    client.put("p", row(8).replicas(3).min_replicas(2).prefer_nodes(["c"])).unwrap();
+    cluster.nodes[1].kill();
+    check(&client, 0..9);
+}
+
+#[test]
+fn a_put_evicts_for_all_its_copies_and_settles_for_fewer_only_where_that_cannot_help() {
+    const MIB: u64 = 1 << 20;
+    let cluster = deploy("", &[("a", "4MiB"), ("b", "16MiB")]);
+    let client = cluster.client(Transport::Zmq).with_timeout(Duration::from_secs(10));
+    let retention = Retention::Cache { expire_after: None, capacity_bytes: None };
+    client.set_retention("p", retention).unwrap();
+    let row = |row: u64| batch(&[row], sample(MIB as usize, row)).replicas(2);
+    (0..8).for_each(|number| _ = client.put("p", row(number).min_replicas(1)).unwrap());
+    (8..12).for_each(|number| _ = client.put("p", row(number).min_replicas(1).pin()).unwrap());
+    cluster.wait_for_used_bytes(8 * MIB);
+
+    let hasty = client.with_timeout(Duration::from_secs(1));
+    assert_eq!(hasty.put("p", row(12)).unwrap_err().kind(), ErrorKind::Full);
+    client.put("p", row(12).min_replicas(1)).unwrap();
+    cluster.wait_for_used_bytes(9 * MIB);
+    assert_eq!(client.list("p").unwrap().len(), 5);
 }
 
 #[test]

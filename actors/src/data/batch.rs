@@ -1,6 +1,6 @@
 //! The rows of one put.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use tensorferry_protocol::{
@@ -9,7 +9,7 @@ use tensorferry_protocol::{
     limits,
 };
 
-use super::{Column, Lease, LeaseGuard};
+use super::{Column, CopyOptions, Lease, LeaseGuard};
 
 /// Rows to put, with their fields and tags. They become visible together, or not at all.
 ///
@@ -28,6 +28,8 @@ pub(crate) struct WriteMode {
     pub if_absent: bool,
     pub if_present: bool,
     pub pin: bool,
+    pub soft_pin: Option<Duration>,
+    pub copies: CopyOptions,
     pub describe: bool,
     pub lease: Option<Arc<LeaseGuard>>,
     pub acknowledge: bool,
@@ -97,6 +99,34 @@ impl<D> Batch<D> {
         self
     }
 
+    /// In a cache, each row that the put writes counts as in use for this long, so it is evicted
+    /// after all others. This replaces any soft pin that the row has, and zero only removes that.
+    pub fn soft_pin(mut self, time: Duration) -> Self {
+        self.mode.soft_pin = Some(time);
+        self
+    }
+
+    /// Keeps this many copies on different nodes, or the cluster's `replicas` if that is more. While
+    /// too few nodes are up the put waits, unless it has [`min_replicas`](Self::min_replicas).
+    pub fn replicas(mut self, copies: u32) -> Self {
+        self.mode.copies.replicas = Some(copies);
+        self
+    }
+
+    /// Lets the put settle for as few copies as this, where the cluster lacks the nodes for its
+    /// [`replicas`](Self::replicas), or lacks the room and cannot make it by evicting.
+    pub fn min_replicas(mut self, copies: u32) -> Self {
+        self.mode.copies.min_replicas = Some(copies);
+        self
+    }
+
+    /// Tries these nodes first, in order, each given by its name or its address. One that is full,
+    /// down or unknown is passed over.
+    pub fn prefer_nodes(mut self, nodes: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.mode.copies.preferred_nodes = nodes.into_iter().map(Into::into).collect();
+        self
+    }
+
     /// Makes the put also return the rows' keys, their merged tags and the fields common to them.
     pub fn describe(mut self) -> Self {
         self.mode.describe = true;
@@ -116,6 +146,7 @@ impl<D> Batch<D> {
     pub(crate) fn check(&self) -> Result<()> {
         let rows = self.rows.count();
         let invalid = |text| Err(ErrorKind::InvalidInput.error(text));
+        self.mode.copies.check()?;
         limits::ROWS_PER_CALL.check(rows)?;
         limits::FIELDS_PER_ROW.check(self.fields.len())?;
         limits::CELLS_PER_CALL.check(rows * self.fields.len())?;

@@ -51,7 +51,7 @@ impl LinkRules {
 }
 
 pub(crate) struct Links {
-    controller_address: String,
+    pub controller_address: String,
     token: Token,
     /// Who is at this end, for operators.
     client: Arc<str>,

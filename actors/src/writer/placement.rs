@@ -32,6 +32,8 @@ pub(super) struct Candidate<'a> {
     pub room_bytes: u64,
     pub largest_extent: u64,
     pub distance: u8,
+    /// Its node's place among those that the put prefers. Lower is better.
+    pub preference: usize,
 }
 
 #[derive(Clone)]
@@ -64,8 +66,19 @@ impl<'a> Placer<'a> {
             room_bytes: room_bytes(unit) / GRANULE_BYTES * GRANULE_BYTES,
             largest_extent: unit.identity.largest_transfer(),
             distance: distance(unit),
+            preference: 0,
         });
         Self { policy: cluster.placement, replicas: cluster.replicas, turn, units: units.collect() }
+    }
+
+    /// For a put with wishes of its own. `preferences` has one for each unit.
+    pub(super) fn for_put(
+        mut self,
+        replicas: u32,
+        preferences: impl Iterator<Item = usize>,
+    ) -> Self {
+        self.units.iter_mut().zip(preferences).for_each(|(unit, place)| unit.preference = place);
+        Self { replicas, ..self }
     }
 
     /// Shares out a batch's rows, in order. There must be a unit.
@@ -87,7 +100,7 @@ impl<'a> Placer<'a> {
     }
 
     fn spread<D>(&self, batch: &Batch<D>) -> Vec<Share> {
-        let rank = |unit: &Candidate| (unit.room_bytes == 0, self.penalty(unit));
+        let rank = |unit: &Candidate| (unit.room_bytes == 0, unit.preference, self.penalty(unit));
         let best = self.units.iter().map(rank).min();
         let homes: SmallVec<[usize; 16]> =
             (0..self.units.len()).filter(|&unit| Some(rank(&self.units[unit])) == best).collect();
@@ -148,7 +161,8 @@ impl<'a> Placer<'a> {
             });
             let (best, _) = free.min_by_key(|(_, unit)| {
                 let on_its_host = chosen().filter(|other| other.host == unit.host).count();
-                (on_its_host, self.penalty(unit), bytes.saturating_sub(unit.room_bytes))
+                let lacking_bytes = bytes.saturating_sub(unit.room_bytes);
+                (unit.preference, on_its_host, self.penalty(unit), lacking_bytes)
             })?;
             copies.push(best);
         }

@@ -161,6 +161,7 @@ mod tests {
             room_bytes: room * MIB,
             largest_extent: u64::MAX,
             distance,
+            preference: 0,
         });
         let extents =
             plan(&batch, Placer { policy, replicas, turn: 0, units: units.collect() }).extents?;

@@ -27,7 +27,7 @@ use super::{
     shortcut::Shortcut,
 };
 use crate::{
-    data::{Batch, Rows},
+    data::{Batch, CopyOptions, Rows},
     session::{CallClass, ClientContext, Failed, Operation, Role, Sequence, View, retry},
 };
 
@@ -73,22 +73,27 @@ impl Operation for Put {
                 .map(|at| Fence { lease: at.id, acknowledge: mode.acknowledge }),
             turn: None,
             pin: mode.pin,
+            soft_pin: mode.soft_pin,
             tags: std::mem::take(&mut batch.tags),
             put_data: None,
             columns: Vec::new(),
             describe: mode.describe,
         };
+        // A node that has just joined is not in the view yet, and the put would do without it.
+        let has_nodes =
+            mode.copies.has_nodes_in(&view.cluster, &context.session.links.controller_address);
         let mut put = PutUnderWay {
             context,
             deadline,
             batch,
+            copies: mode.copies,
             commit: Arc::new(SessionChange { change_id: ChangeId::default(), change: commit }),
             view,
             failures: Vec::new(),
             slow_units: Vec::new(),
             blocked_since: None,
             place_in_line: None,
-            preparation: None,
+            preparation: (!has_nodes).then_some(Preparation::RefreshView),
         };
         let Committed { ids, skipped, stored } = retry!(deadline, put.attempt()).await?;
         mode.lease.filter(|_| mode.acknowledge).inspect(|lease| lease.let_stand());
@@ -125,6 +130,7 @@ struct PutUnderWay<'a> {
     context: &'a ClientContext,
     deadline: Deadline,
     batch: Batch,
+    copies: CopyOptions,
     commit: Arc<SessionChange<Commit>>,
     view: Arc<View>,
     /// Each time that a unit could not be reached. One gets a second try, with a new connection.
@@ -155,7 +161,7 @@ impl PutUnderWay<'_> {
         has_turn: bool,
     ) -> Result<Committed, PutFailure> {
         let (context, deadline) = (self.context, self.deadline);
-        let Plan { columns, extents, bytes } = self.plan();
+        let Plan { columns, extents, bytes } = self.plan(has_turn);
         let commit = Arc::make_mut(&mut self.commit);
         commit.change.columns = columns;
         let extents = extents.ok_or(PutFailure::NoRoom { bytes })?;
@@ -197,19 +203,36 @@ impl PutUnderWay<'_> {
     }
 
     /// Goes by free bytes while they are recent. Otherwise it hopes, and the units decide.
-    fn plan(&self) -> Plan {
+    fn plan(&self, has_turn: bool) -> Plan {
         let turn = self.context.next_turn();
-        let by = |free: bool| {
+        let by = |free: bool, replicas| {
             let room = |unit: &UnitView| match self.is_usable(unit) {
                 false => 0,
                 true if free => unit.free_bytes,
                 true => unit.identity.capacity_bytes,
             };
             let distance = |unit: &UnitView| self.context.distance(&unit.identity);
-            plan(&self.batch, Placer::new(&self.view.cluster, turn, room, distance))
+            let (cluster, controller) =
+                (&self.view.cluster, &self.context.session.links.controller_address);
+            let preferences =
+                cluster.units.iter().map(|unit| self.copies.preference(&unit.identity, controller));
+            let placer = Placer::new(cluster, turn, room, distance);
+            plan(&self.batch, placer.for_put(replicas, preferences))
         };
-        let informed = (clock::now() - self.view.seen < FREE_BYTES_TRUST).then(|| by(true));
-        informed.filter(|plan| plan.extents.is_some()).unwrap_or_else(|| by(false))
+        let fitting = |free, replicas| Some(by(free, replicas)).filter(|at| at.extents.is_some());
+        let is_recent = clock::now() - self.view.seen < FREE_BYTES_TRUST;
+        let informed = |replicas| is_recent.then(|| fitting(true, replicas))?;
+        // Once it has its turn, the controller has made all the room that it could.
+        let hoped = |replicas| (!has_turn).then(|| fitting(false, replicas))?;
+        let (fewest, most) = self.copies.replicas_in(&self.view.cluster).into_inner();
+        let mut more = (fewest..most).rev().map(|replicas| replicas + 1);
+        more.find_map(|replicas| informed(replicas).or_else(|| hoped(replicas)))
+            .or_else(|| informed(fewest))
+            .unwrap_or_else(|| by(false, fewest))
+    }
+
+    fn min_replicas(&self) -> u32 {
+        *self.copies.replicas_in(&self.view.cluster).start()
     }
 
     fn is_usable(&self, unit: &UnitView) -> bool {
@@ -275,13 +298,13 @@ impl PutUnderWay<'_> {
                 || unit.state == UnitState::Up
                     && (self.slow_units.contains(&unit.id) || suspects.contains(&unit.identity))
         };
-        cluster.replicas > 1 || cluster.units.iter().any(is_busy)
+        self.min_replicas() > 1 || cluster.units.iter().any(is_busy)
     }
 
     /// An error, if the put could not fit even in an empty store without units that are down.
     fn missing_units(&self, bytes: u64) -> Option<Error> {
         let cluster = &self.view.cluster;
-        let (replicas, separation) = (cluster.replicas, cluster.separation());
+        let (replicas, separation) = (self.min_replicas(), cluster.separation());
         let staying = cluster.units.iter().filter(|unit| unit.state != UnitState::Draining);
         let (up, down): (Vec<_>, Vec<_>) = staying.partition(|unit| self.is_usable(unit));
         let mut capacities = BTreeMap::<_, u64>::new();
@@ -339,7 +362,9 @@ impl PutUnderWay<'_> {
         let until =
             if is_brief { Deadline::traced(UNIT_PATIENCE, deadline.trace) } else { deadline };
         let commit = Commit { put_data: None, ..self.commit.change.clone() };
-        match session.ask(&AwaitRoom { put, bytes, unreachable, commit }, until).await {
+        let (min_replicas, replicas) = self.copies.replicas_in(&self.view.cluster).into_inner();
+        let request = AwaitRoom { put, bytes, replicas, min_replicas, unreachable, commit };
+        match session.ask(&request, until).await {
             Ok(cluster) => self.view = session.see(cluster),
             Err(error) if error.kind() == ErrorKind::SessionClosed => {
                 session.forget(put.session);

@@ -111,6 +111,7 @@ impl Running {
             fence: None,
             turn: None,
             pin: false,
+            soft_pin: None,
             tags: vec![tags.map(|(name, tag)| (name.into(), tag)).into(); 4],
             put_data: Some(PutData { id, extents }),
             columns: [("x", 0), ("y", 32)].map(column).into(),

@@ -1,5 +1,7 @@
 //! Requests about rows, which the controller answers.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -75,6 +77,9 @@ pub struct Commit {
     pub turn: Option<u64>,
     /// Pins each row that it writes. Without it, a row keeps any pin that it has.
     pub pin: bool,
+    /// In a cache, each row that it writes counts as in use for this long. Without it, a row keeps
+    /// any soft pin that it has.
+    pub soft_pin: Option<Duration>,
     /// Empty, or one for each row.
     pub tags: Vec<Tags>,
     /// None if every cell is empty. Its id is the change id's session and sequence. It may have
@@ -199,6 +204,10 @@ pub struct AwaitRoom {
     pub put: ChangeId,
     /// Of one copy.
     pub bytes: u64,
+    /// How many copies it wants room for. It settles for fewer where eviction cannot make that room.
+    pub replicas: u32,
+    /// The fewest that will do. Both count as at least the cluster's `replicas`.
+    pub min_replicas: u32,
     /// Units that the writer cannot reach, so their room is of no use to it.
     pub unreachable: Vec<UnitId>,
     /// Without `put_data`. No cached row is evicted for a commit that would be refused.

@@ -34,6 +34,7 @@ pub const ROWS_PER_CALL: Limit = Limit { what: "rows in one call", most: 1 << 22
 pub const EXCEPTED_ROWS: Limit = Limit { what: "rows that a take passes over", most: 1 << 16 };
 pub const FILTER_VALUES: Limit = Limit { what: "values listed in a filter", most: 1 << 16 };
 pub const CELLS_PER_CALL: Limit = Limit { what: "cells in one call", most: 1 << 26 };
+pub const PREFERRED_NODES: Limit = Limit { what: "nodes that a put prefers", most: 256 };
 pub const RANK: Limit = Limit { what: "dimensions in a tensor", most: 64 };
 pub const PUT_BYTES: Limit = Limit { what: "bytes in one put", most: 1 << 46 };
 pub const SAMPLER_STATE_BYTES: Limit = Limit { what: "bytes of a sampler's state", most: 64 * MIB };

@@ -1,11 +1,15 @@
+import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from mooncake.store import MooncakeDistributedStore, ReplicateConfig
+from mooncake.store import MooncakeDistributedStore, ReplicateConfig, SoftPinAction
 
 import tensorferry
+from tensorferry import compat
 
 MIB = 1 << 20
 PINNED = ReplicateConfig(with_hard_pin=True)
@@ -46,6 +50,71 @@ def test_a_full_store_evicts_only_what_is_not_pinned(open_store):
     assert [store.put(str(number), value) for number in range(12)] == [0] * 12
     assert store.batch_is_exist(["pinned", "0", "11"]) == [1, 0, 1]
     assert store.put("huge", bytes(32 * MIB)) == -200
+
+
+def test_eviction_takes_a_prompts_tail_before_its_head(open_store):
+    store, block = open_store(16 * MIB), bytes(MIB)
+    prompt = [f"block-{number}" for number in range(24)]
+    assert store.put_batch(prompt, [block] * 24) == 0
+    assert store.batch_is_exist(prompt) == [1] * 24
+    assert [store.put(f"other-{number}", block) for number in range(12)] == [0] * 12
+    found = store.batch_is_exist(prompt)
+    assert found == sorted(found, reverse=True) and 16 <= sum(found) <= 20
+
+
+def test_soft_pinned_objects_are_evicted_last(open_store):
+    store, value, enable = open_store(), bytes(MIB), SoftPinAction.ENABLE
+    soft, keys = ReplicateConfig(soft_pin_action=enable), ["kept", "off", "zero", "ended", "old"]
+    assert store.put_batch(keys[:4], [value] * 4, soft) == 0
+    assert store.put("old", value, ReplicateConfig(with_soft_pin=True)) == 0
+    changes = [
+        ReplicateConfig(),
+        ReplicateConfig(soft_pin_action=SoftPinAction.DISABLE),
+        ReplicateConfig(soft_pin_action=enable, soft_pin_ttl_ms=0),
+        ReplicateConfig(soft_pin_action=enable, soft_pin_ttl_ms=1),
+    ]
+    assert list(map(store.upsert, keys, [value] * 4, changes)) == [0] * 4
+    assert [store.put(str(number), value) for number in range(40)] == [0] * 40
+    assert store.batch_is_exist(keys) == [1, 0, 0, 0, 1]
+    assert (store.put("whole", bytes(16 * MIB)), store.batch_is_exist(keys)) == (0, [0] * 5)
+
+
+LENDER = """
+import sys
+from mooncake.store import MooncakeDistributedStore
+store = MooncakeDistributedStore()
+assert store.setup("localhost", "", 16 << 20, 0, "tcp", "", sys.argv[1]) == 0
+print(store.get_hostname(), flush=True)
+sys.stdin.read()
+"""
+
+
+def test_a_killed_segment_takes_the_objects_that_preferred_it_unless_they_have_a_copy(
+    node, open_store
+):
+    store, keys = open_store(), [str(number) for number in range(8)]
+    search = os.pathsep.join([str(compat.path()), os.environ.get("PYTHONPATH", "")])
+    with subprocess.Popen(
+        [sys.executable, "-c", LENDER, node.address],
+        env={**os.environ, "PYTHONPATH": search},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as lender:
+        segment = lender.stdout.readline().strip()
+        configs = {
+            "there": ReplicateConfig(preferred_segment=segment),
+            "twice": ReplicateConfig(preferred_segment=segment, replica_num=2),
+            "many": ReplicateConfig(replica_num=9),
+            "home": ReplicateConfig(preferred_segments=["unknown:1", node.address, segment]),
+        }
+        for name, config in configs.items():
+            assert [store.put(name + key, key.encode(), config) for key in keys] == [0] * 8
+        lender.kill()
+    for name in configs:
+        expected = [b"" if name == "there" else key.encode() for key in keys]
+        assert store.get_batch([name + key for key in keys]) == expected
+    assert store.put("alone", b"v", configs["twice"]) == 0
 
 
 def test_a_segment_lends_memory_and_what_left_with_it_can_be_put_again(open_store):

@@ -44,6 +44,7 @@ pub fn commit(rows: Destination, field: &str, step: Option<i64>) -> Commit {
         fence: None,
         turn: None,
         pin: false,
+        soft_pin: None,
         tags: tags.unwrap_or_default(),
         put_data: None,
         columns: vec![ColumnLayout { field: field.into(), runs: vec![run] }],

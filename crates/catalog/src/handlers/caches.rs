@@ -46,16 +46,23 @@ impl Catalog {
     /// Notes that rows were used just now, the earlier ones last: a prompt's later blocks are of no
     /// use without its first.
     pub(super) fn touch(&mut self, name: &str, ids: &[RowId]) {
+        self.set_uses(name, ids, |now, before| now.max(before));
+    }
+
+    /// Replaces any soft pin that the rows have.
+    pub(super) fn soft_pin(&mut self, name: &str, ids: &[RowId], time: Duration) {
+        let nanoseconds = time.as_nanos().try_into().unwrap_or(u64::MAX);
+        self.set_uses(name, ids, |now, _| now.saturating_add(nanoseconds));
+    }
+
+    /// `choose` gets the time now, and that of the row's use so far.
+    fn set_uses(&mut self, name: &str, ids: &[RowId], choose: impl Fn(u64, u64) -> u64) {
         let Some(partition) = self.state.partitions.get_transient_mut(name) else { return };
         let Some(recency) = &mut partition.recency else { return };
         for &id in ids.iter().rev() {
             if let Some(row) = partition.rows.get_mut(id) {
-                recency.touch(
-                    id,
-                    row,
-                    self.caches.next_use(self.now),
-                    partition.pinned.contains(id),
-                );
+                let time = choose(self.caches.next_use(self.now), row.used);
+                recency.touch(id, row, time, partition.pinned.contains(id));
             }
         }
         if let Retention::Cache { expire_after: Some(after), .. } = partition.retention {

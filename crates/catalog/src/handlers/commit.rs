@@ -235,9 +235,10 @@ impl Catalog {
 
 /// Leaves out the rows that `if_present` did.
 fn existing(commit: &Commit, ids: &[RowId], skipped: &[u32]) -> Vec<RowId> {
-    if !commit.if_present {
-        return ids.into();
-    }
+    if commit.if_present { not_skipped(ids, skipped) } else { ids.into() }
+}
+
+fn not_skipped(ids: &[RowId], skipped: &[u32]) -> Vec<RowId> {
     let kept = (0..).zip(ids).filter(|(position, _)| skipped.binary_search(position).is_err());
     kept.map(|(_, &id)| id).collect()
 }
@@ -268,12 +269,16 @@ impl HandleChange<Commit> for Catalog {
         let (partition, with_tags) = (commit.partition.clone(), commit.describe);
         let with_keys = with_tags && detail_for(&commit) == RowDetail::All;
         let (fence, turn) = (commit.fence, commit.turn);
+        let soft_pin = commit.soft_pin.map(|time| (not_skipped(&ids, &skipped), time));
         let (ids, every_id) = (existing(&commit, &ids, &skipped), ids);
         self.apply(Record::committed(commit, every_id, skipped.clone()));
         self.end_turn(&partition, turn.map(|turn| (session, turn)));
         self.use_reserved_space(session, bytes);
         self.tell_room();
         self.touch(&partition, &ids);
+        if let Some((ids, time)) = soft_pin {
+            self.soft_pin(&partition, &ids, time);
+        }
         self.note_rows_written(&partition, &ids);
         let written = ids.len();
         let result = ChangeResult::Committed { ids, skipped, with_tags, with_keys };

@@ -22,21 +22,24 @@ impl Catalog {
     /// `free_space` is what is free, and not reserved for older puts.
     pub(super) fn evict_for(&mut self, waiter: u64, free_space: &FreeSpace) {
         let names = Vec::from_iter(self.caches.by_name.keys().cloned());
-        if names.is_empty() || self.space_waiters.next_eviction.is_some_and(|next| self.now < next)
-        {
+        if names.is_empty() {
+            return self.settle_for_fewer_copies(waiter);
+        }
+        if self.space_waiters.next_eviction.is_some_and(|next| self.now < next) {
             return;
         }
-        let SpaceWaiter { bytes, ref unreachable, stage, .. } = self.space_waiters.waiters[&waiter];
+        let SpaceWaiter { bytes, replicas, ref unreachable, stage, .. } =
+            self.space_waiters.waiters[&waiter];
         // Evicting a row that is under a view frees nothing.
-        let at_most = self.free_space(|connection, unit| {
+        let at_most = self.free_space(replicas, |connection, unit| {
             connection.is_up().then(|| unit.capacity_bytes.saturating_sub(connection.pinned_bytes))
         });
-        if !at_most.fit_without(unreachable, bytes) {
-            return;
+        if !at_most.fit_without(unreachable, bytes, replicas) {
+            return self.settle_for_fewer_copies(waiter);
         }
         let free_space = free_space.without(unreachable);
         names.iter().for_each(|name| self.skip_used_rows(name));
-        match self.choose_evictions(&names, bytes, free_space) {
+        match self.choose_evictions(&names, bytes, replicas, free_space) {
             Ok(chosen) => {
                 // Its partition may have been sealed, or its rows cleared, while it waited.
                 let SpaceWaiter { commit, put, .. } = &self.space_waiters.waiters[&waiter];
@@ -50,7 +53,8 @@ impl Catalog {
                 }
             }
             Err(looked_at) => {
-                self.space_waiters.next_eviction = Some(self.now + PAUSE_PER_ROW * looked_at)
+                self.space_waiters.next_eviction = Some(self.now + PAUSE_PER_ROW * looked_at);
+                self.settle_for_fewer_copies(waiter);
             }
         }
     }
@@ -61,6 +65,7 @@ impl Catalog {
         &self,
         names: &[Arc<str>],
         bytes: u64,
+        replicas: u32,
         mut free_space: FreeSpace,
     ) -> Result<Vec<Vec<RowId>>, u32> {
         let (tables, unsaved) = (&self.state.tables, &self.checkpoints.unsaved);
@@ -75,7 +80,7 @@ impl Catalog {
         let (mut chosen, mut freed, mut looked_at) = (vec![Vec::new(); names.len()], 0, 0_u32);
         let mut freed_by_extent = HashMap::<_, u64>::default();
         let mut step = self.step();
-        while (freed < least && step.has_some() || !free_space.fit(bytes))
+        while (freed < least && step.has_some() || !free_space.fit(bytes, replicas))
             && let Some(Reverse(((_, id), at))) = oldest.pop()
         {
             oldest.extend(uses[at].next().map(|next| Reverse((next, at))));
@@ -100,6 +105,6 @@ impl Catalog {
             }
             chosen[at].push(id);
         }
-        if free_space.fit(bytes) { Ok(chosen) } else { Err(looked_at) }
+        if free_space.fit(bytes, replicas) { Ok(chosen) } else { Err(looked_at) }
     }
 }

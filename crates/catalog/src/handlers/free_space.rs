@@ -8,22 +8,20 @@ use crate::{catalog::Catalog, transient::unit_connections::UnitConnection};
 
 #[derive(Clone)]
 pub struct FreeSpace {
-    replicas: u32,
     /// Each unit's failure domain, and its room.
     by_unit: BTreeMap<UnitId, (usize, u64)>,
     by_domain: Vec<u64>,
 }
 
 impl Catalog {
-    /// For the units that are not draining.
+    /// For the units that are not draining, and puts of up to `replicas` copies.
     pub(super) fn free_space(
         &self,
+        replicas: u32,
         room: impl Fn(&UnitConnection, &UnitIdentity) -> Option<u64>,
     ) -> FreeSpace {
-        let (units, separation, replicas) =
-            (&self.state.units, self.separation(), self.settings.replicas);
-        let mut free_space =
-            FreeSpace { replicas, by_unit: BTreeMap::new(), by_domain: Vec::new() };
+        let (units, separation) = (&self.state.units, self.separation());
+        let mut free_space = FreeSpace { by_unit: BTreeMap::new(), by_domain: Vec::new() };
         let mut domains = BTreeMap::new();
         for (&unit, connection) in
             self.connections.by_unit.iter().filter(|(unit, _)| !units.is_draining(**unit))
@@ -45,12 +43,13 @@ impl FreeSpace {
         self.by_domain.iter().copied().fold(0, u64::saturating_add)
     }
 
-    pub fn fit(&self, bytes: u64) -> bool {
-        spare_room(self.by_domain.iter().copied(), bytes.max(1), self.replicas).is_some()
+    pub fn fit(&self, bytes: u64, replicas: u32) -> bool {
+        spare_room(self.by_domain.iter().copied(), bytes.max(1), replicas).is_some()
     }
 
-    pub fn fit_without(&self, unreachable: &[UnitId], bytes: u64) -> bool {
-        self.fit(bytes) && (unreachable.is_empty() || self.without(unreachable).fit(bytes))
+    pub fn fit_without(&self, unreachable: &[UnitId], bytes: u64, replicas: u32) -> bool {
+        self.fit(bytes, replicas)
+            && (unreachable.is_empty() || self.without(unreachable).fit(bytes, replicas))
     }
 
     pub fn without(&self, units: &[UnitId]) -> Self {
@@ -69,11 +68,10 @@ impl FreeSpace {
     }
 
     /// Sets room aside for a put. Its writer may choose otherwise, and a later one then asks again.
-    pub fn take(&mut self, bytes: u64) {
+    pub fn take(&mut self, bytes: u64, replicas: u32) {
         let mut domains = Vec::from_iter(0..self.by_domain.len());
         domains.sort_by_key(|&domain| Reverse(self.by_domain[domain]));
-        let (mut left, mut taken) =
-            (bytes.saturating_mul(self.replicas.into()), vec![0; domains.len()]);
+        let (mut left, mut taken) = (bytes.saturating_mul(replicas.into()), vec![0; domains.len()]);
         for domain in domains {
             taken[domain] = self.by_domain[domain].min(bytes).min(left);
             self.by_domain[domain] -= taken[domain];

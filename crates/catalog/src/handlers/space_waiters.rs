@@ -1,6 +1,9 @@
 //! Decides which of the puts that wait for free space may go ahead.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use tensorferry_protocol::{
     Error, ErrorKind, Outcome, Result, SessionId,
@@ -29,6 +32,8 @@ use crate::{
 const RESERVATION_TIME: Duration = Duration::from_secs(2);
 /// Another writer may have been quicker than a put that was told to go ahead, so attempts are spaced.
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
+/// A put that has settled for fewer copies is looked at again after this long.
+const SETTLING_PAUSE: Duration = Duration::from_millis(1);
 /// Once a put has lacked room for this long, the units make every new put wait its turn.
 /// A cache finds room sooner, and so keeps its short path.
 const STARVING_TIME: Duration = Duration::from_millis(100);
@@ -39,9 +44,12 @@ const PASS_PAUSE_PER_ITEM: Duration = Duration::from_micros(5);
 
 impl Handle<AwaitRoom> for Catalog {
     fn handle_request(&mut self, request: AwaitRoom, caller: Caller) -> MaybeReply<ClusterView> {
-        let (AwaitRoom { put, bytes, unreachable, commit }, now) = (request, self.now);
+        let AwaitRoom { put, bytes, replicas, min_replicas, unreachable, commit } = request;
+        let (now, min_replicas) = (self.now, min_replicas.max(self.settings.replicas));
+        let units = self.connections.by_unit.len() as u32;
+        let replicas = replicas.min(units).max(min_replicas);
         self.admit(put, caller.peer)?;
-        self.check_capacity(bytes)?;
+        self.check_capacity(bytes, min_replicas)?;
         self.check_unwritten(&commit, put.session)?;
 
         let known = self.space_waiters.by_put.get(&(put.session, put.sequence));
@@ -64,6 +72,8 @@ impl Handle<AwaitRoom> for Catalog {
         let waiter = SpaceWaiter {
             put,
             bytes,
+            replicas,
+            min_replicas,
             unreachable,
             commit,
             stage,
@@ -82,10 +92,6 @@ impl Handle<AwaitRoom> for Catalog {
 }
 
 impl Catalog {
-    fn all_copies(&self, bytes: u64) -> u64 {
-        bytes.saturating_mul(self.settings.replicas.into())
-    }
-
     pub(super) fn waiting_puts(&self) -> Vec<WaitingPut> {
         let waiters = self
             .space_waiters
@@ -94,7 +100,7 @@ impl Catalog {
             .filter(|at| matches!(at.stage, SpaceStatus::Waiting(_)));
         let waiting = waiters.filter_map(|waiter| {
             let client = self.state.sessions.get(&waiter.put.session)?.client.clone();
-            let (waited, bytes) = (self.now - waiter.since, self.all_copies(waiter.bytes));
+            let (waited, bytes) = (self.now - waiter.since, waiter.all_copies_bytes());
             Some(WaitingPut { client, waited, bytes, stuck: self.why_stuck(&waiter.commit) })
         });
         waiting.collect()
@@ -119,13 +125,13 @@ impl Catalog {
         })
     }
 
-    fn check_capacity(&self, bytes: u64) -> Result<()> {
-        let capacities = self.free_space(|_, unit| Some(unit.capacity_bytes));
+    fn check_capacity(&self, bytes: u64, replicas: u32) -> Result<()> {
+        let capacities = self.free_space(replicas, |_, unit| Some(unit.capacity_bytes));
         // Where not even one byte would fit, units are missing, and may be on their way.
-        if capacities.fit(bytes) || !capacities.fit(1) {
+        if capacities.fit(bytes, replicas) || !capacities.fit(1, replicas) {
             return Ok(());
         }
-        let (needed, capacity) = (self.all_copies(bytes), capacities.total_bytes());
+        let (needed, capacity) = (bytes.saturating_mul(replicas.into()), capacities.total_bytes());
         let apart = match needed <= capacity {
             true => format!(
                 ", but too unevenly to keep its copies on different {}",
@@ -140,7 +146,7 @@ impl Catalog {
     }
 
     fn free_bytes(&self) -> u64 {
-        self.free_space(|connection, _| connection.is_up().then_some(connection.free_bytes))
+        self.free_space(1, |connection, _| connection.is_up().then_some(connection.free_bytes))
             .total_bytes()
     }
 
@@ -152,7 +158,7 @@ impl Catalog {
         let holders = self.holders();
         let ahead = self.space_waiters.waiters.range(..waiter);
         let ahead = ahead.filter(|(_, waiter)| !matches!(waiter.stage, SpaceStatus::Idle)).count();
-        let apart = match self.settings.replicas {
+        let apart = match self.space_waiters.waiters[&waiter].replicas {
             1 => String::new(),
             replicas => format!(" on {replicas} different {}", self.separation().plural()),
         };
@@ -162,7 +168,7 @@ impl Catalog {
         ErrorKind::Full.error(format!(
             "the store is full: the put needs {} bytes{apart}, {} are free, and {ahead} older puts \
              wait; {holders}; {remedy}",
-            self.all_copies(self.space_waiters.waiters[&waiter].bytes),
+            self.space_waiters.waiters[&waiter].all_copies_bytes(),
             self.free_bytes(),
         ))
     }
@@ -211,7 +217,8 @@ impl Catalog {
         }
         self.space_waiters.next_pass = self.pass_pause().map(|pause| self.now + pause);
         self.drop_ended_space_waiters();
-        let mut free_space = self.free_space(|connection, _| {
+        let replicas = self.space_waiters.waiters.values().map(|waiter| waiter.replicas).max();
+        let mut free_space = self.free_space(replicas.unwrap_or(1), |connection, _| {
             connection.is_up().then_some(connection.free_bytes * u64::from(connection.reported))
         });
         let reserved = self
@@ -219,7 +226,12 @@ impl Catalog {
             .waiters
             .values()
             .filter(|at| matches!(at.stage, SpaceStatus::Reserved { .. }));
-        free_space.take(reserved.map(|waiter| waiter.bytes).fold(0, u64::saturating_add));
+        let mut by_replicas = BTreeMap::<_, u64>::new();
+        for waiter in reserved {
+            let bytes = by_replicas.entry(waiter.replicas).or_default();
+            *bytes = bytes.saturating_add(waiter.bytes);
+        }
+        by_replicas.into_iter().for_each(|(replicas, bytes)| free_space.take(bytes, replicas));
         let blocked = self.grant_room(&mut free_space);
         if let Some(waiter) = blocked
             && self.now - self.space_waiters.waiters[&waiter].since >= FULL_TIME
@@ -255,6 +267,15 @@ impl Catalog {
         }
     }
 
+    /// For a put for which no room can be made.
+    pub(super) fn settle_for_fewer_copies(&mut self, waiter: u64) {
+        let waiter = self.space_waiters.waiters.get_mut(&waiter);
+        if let Some(waiter) = waiter.filter(|waiter| waiter.replicas > waiter.min_replicas) {
+            waiter.replicas -= 1;
+            waiter.not_before = waiter.not_before.max(self.now + SETTLING_PAUSE);
+        }
+    }
+
     /// Tells those that may to go ahead, and returns the number of the oldest that does not fit.
     fn grant_room(&mut self, free_space: &mut FreeSpace) -> Option<u64> {
         let (now, free_bytes) = (self.now, self.free_bytes());
@@ -271,7 +292,7 @@ impl Catalog {
             if !self.is_running(waiter.put.session) {
                 continue;
             }
-            if !free_space.fit_without(&waiter.unreachable, waiter.bytes) {
+            if !free_space.fit_without(&waiter.unreachable, waiter.bytes, waiter.replicas) {
                 if first_blocked.is_none() {
                     first_blocked = Some(number);
                     waiter.is_starving |= has_reports && now - waiter.since >= STARVING_TIME;
@@ -283,14 +304,14 @@ impl Catalog {
                 }
                 continue;
             }
-            let bytes = self.all_copies(waiter.bytes);
+            let bytes = waiter.all_copies_bytes();
             if let (Some(_), Some(blocked)) = (first_blocked, &mut self.space_waiters.blocked)
                 && now < waiter.overtakes_at
                 && !blocked.lets_pass(bytes, now)
             {
                 continue;
             }
-            free_space.take(waiter.bytes);
+            free_space.take(waiter.bytes, waiter.replicas);
             if waiter.not_before <= now {
                 waiter.not_before = now + RETRY_PAUSE;
                 waiter.stage = SpaceStatus::Reserved { until: now + RESERVATION_TIME };
@@ -313,7 +334,7 @@ impl Catalog {
         let mut waiters = self.space_waiters.waiters.iter();
         if let Some((&number, first)) =
             waiters.find(|(_, at)| matches!(at.stage, SpaceStatus::Waiting(_)))
-            && let Err(error) = self.check_capacity(first.bytes)
+            && let Err(error) = self.check_capacity(first.bytes, first.min_replicas)
         {
             ended.push((number, error));
         }

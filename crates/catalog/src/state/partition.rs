@@ -157,7 +157,7 @@ impl Partition {
             let Some(row) = self.rows.remove(id) else { continue };
             row.key.iter().for_each(|key| self.keys.remove(key, id));
             self.ready_sets.index_tags(id, &row, tables, false);
-            self.recency.iter_mut().for_each(|recency| recency.forget(&row));
+            self.recency.iter_mut().for_each(|recency| recency.forget(id, &row));
             self.pinned.remove(id);
             self.bytes -= row.release(tables);
         }

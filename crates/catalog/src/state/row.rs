@@ -16,7 +16,7 @@ pub struct Row {
     pub tags: Box<[(NameId, Tag)]>,
     /// How many rows were made in its partition before it.
     pub ordinal: u64,
-    /// In a cache, when it was last used.
+    /// In a cache, when it was last used, or when its soft pin ends.
     pub used: u64,
 }
 

@@ -108,6 +108,54 @@ fn a_put_pins_only_the_rows_that_it_writes_and_takes_no_pin_away() {
     assert_eq!(rig.ids(), [1]);
 }
 
+fn put_with_soft_pin(rig: &mut Rig, names: &[&str], seconds: u64, if_absent: bool) {
+    let commit = rig.commit_of(Destination::Rows(keys(names)), &["a"]);
+    let soft_pin = Some(Duration::from_secs(seconds));
+    rig.change(Commit { soft_pin, if_absent, ..commit }).unwrap();
+}
+
+#[test]
+fn a_soft_pinned_row_goes_after_all_others_until_its_pin_ends_or_is_removed() {
+    let mut rig = cache(None, Some(4 * CELL));
+    put_with_soft_pin(&mut rig, &["long", "removed"], u64::MAX, false);
+    put_with_soft_pin(&mut rig, &["long", "short"], 2, true);
+    read(&mut rig, 0);
+    rig.put(&["short"], &["a"]);
+    (0..3).for_each(|_| _ = rig.append(1, &["a"]));
+    assert_eq!(rig.ids(), [0, 1, 2, 5]);
+    put_with_soft_pin(&mut rig, &["removed"], 0, false);
+    rig.append(2, &["a"]);
+    assert_eq!(rig.ids(), [0, 2, 6, 7]);
+    rig.pass(Duration::from_secs(3));
+    rig.append(3, &["a"]);
+    assert_eq!(rig.ids(), [0, 8, 9, 10]);
+    await_room(&mut rig, 4 * CELL);
+    rig.orders(0, vec![]);
+    assert_eq!(rig.ids(), [0; 0]);
+}
+
+#[test]
+fn a_soft_pin_puts_off_expiry() {
+    let second = Duration::from_secs(1);
+    let mut rig = cache(Some(second), None);
+    put_with_soft_pin(&mut rig, &["k"], 2, false);
+    rig.pass(5 * second / 2);
+    assert_eq!(rig.ids(), [0]);
+    rig.pass(second);
+    assert_eq!(rig.ids(), [0; 0]);
+}
+
+#[test]
+fn a_soft_pin_from_when_a_partition_was_last_a_cache_hides_no_row_from_eviction() {
+    let mut rig = cache(None, None);
+    put_with_soft_pin(&mut rig, &["x", "y"], 60, false);
+    let small = Retention::Cache { expire_after: None, capacity_bytes: Some(CELL) };
+    for retention in [Retention::default(), small] {
+        rig.change(SetRetention { partition: "p".into(), retention }).unwrap();
+    }
+    assert_eq!(rig.ids(), [1]);
+}
+
 #[test]
 fn a_put_that_would_be_refused_evicts_nothing() {
     let mut rig = cache(None, None);

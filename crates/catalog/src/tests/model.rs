@@ -112,6 +112,7 @@ impl Trial {
             fence: None,
             turn: None,
             pin: false,
+            soft_pin: None,
             tags,
             put_data,
             columns,

@@ -281,6 +281,7 @@ impl Rig {
             fence: None,
             turn: None,
             pin: false,
+            soft_pin: None,
             tags: Vec::new(),
             put_data: (bytes > 0).then_some(put_data),
             columns: columns.collect(),

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use tensorferry_protocol::{
     ErrorKind, Result,
@@ -20,8 +20,18 @@ pub fn await_room(rig: &mut Rig, bytes: u64) -> Ticket {
 }
 
 pub fn await_room_for(rig: &mut Rig, bytes: u64, commit: Commit) -> Ticket {
+    await_room_for_copies(rig, bytes, 1..=1, commit)
+}
+
+fn await_room_for_copies(
+    rig: &mut Rig,
+    bytes: u64,
+    copies: RangeInclusive<u32>,
+    commit: Commit,
+) -> Ticket {
+    let (min_replicas, replicas) = copies.into_inner();
     let (put, commit) = (rig.change_id(), Commit { put_data: None, ..commit });
-    rig.send(AwaitRoom { put, bytes, unreachable: Vec::new(), commit })
+    rig.send(AwaitRoom { put, bytes, replicas, min_replicas, unreachable: Vec::new(), commit })
 }
 
 pub fn outcome(rig: &mut Rig, ticket: Ticket) -> Option<Result<(), ErrorKind>> {
@@ -127,6 +137,24 @@ fn a_cache_gives_way_where_the_copies_need_room_and_only_if_that_is_enough() {
         // There is plenty in sum, but all of it is on one node.
         (0..).zip([CAPACITY, 0, 0]).for_each(|(unit, free)| _ = rig.poll(unit, free, vec![]));
         assert_eq!(rig.ids().len(), rows_left);
+    }
+}
+
+#[test]
+fn a_put_settles_for_fewer_copies_only_if_it_may_and_eviction_cannot_make_room() {
+    let granted = Some(Ok(()));
+    for (bytes, copies, rows_left, reply) in
+        [(128, 1..=2, 1, None), (3 * 64 + 1, 1..=2, 3, granted), (3 * 64 + 1, 2..=2, 3, None)]
+    {
+        let mut rig = three_nodes(1);
+        let retention = Retention::Cache { expire_after: None, capacity_bytes: None };
+        rig.change(SetRetention { partition: "p".into(), retention }).unwrap();
+        ["x", "y", "z"].iter().for_each(|row| _ = put_on(&mut rig, &[row], &[0, 1]).unwrap());
+        let commit = rig.commit_of(Destination::New(1), &["a"]);
+        let ticket = await_room_for_copies(&mut rig, bytes, copies, commit);
+        (0..).zip([CAPACITY, 0, 0]).for_each(|(unit, free)| _ = rig.poll(unit, free, vec![]));
+        rig.pass(Duration::from_millis(2));
+        assert_eq!((rig.ids().len(), outcome(&mut rig, ticket)), (rows_left, reply));
     }
 }
 

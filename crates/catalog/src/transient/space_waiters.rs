@@ -16,6 +16,9 @@ pub struct SpaceWaiter {
     pub put: ChangeId,
     /// Of one copy.
     pub bytes: u64,
+    /// Falls towards `min_replicas` while no room can be made for so many copies.
+    pub replicas: u32,
+    pub min_replicas: u32,
     pub unreachable: Vec<UnitId>,
     pub commit: Commit,
     pub stage: SpaceStatus,
@@ -24,6 +27,12 @@ pub struct SpaceWaiter {
     /// From here on, half way to its deadline, no older put holds it up if it fits.
     pub overtakes_at: Instant,
     pub is_starving: bool,
+}
+
+impl SpaceWaiter {
+    pub fn all_copies_bytes(&self) -> u64 {
+        self.bytes.saturating_mul(self.replicas.into())
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -43,6 +43,7 @@ fn commits() -> impl Strategy<Value = Commit> {
             fence: None,
             turn: None,
             pin: false,
+            soft_pin: None,
             tags,
             put_data: None,
             columns,

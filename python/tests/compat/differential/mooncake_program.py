@@ -8,7 +8,7 @@ import zlib
 import mooncake.store
 import numpy as np
 import torch
-from mooncake.store import MooncakeDistributedStore, ReplicateConfig
+from mooncake.store import MooncakeDistributedStore, ReplicateConfig, SoftPinAction
 from tracing import Trace
 
 SLOT_BYTES = 1 << 17
@@ -159,9 +159,17 @@ def edges(trace, store, memory):
         ("put", b"raw", bytearray(b"abc")),
         ("get", "raw"),
         ("put", "none", b"1", config(replica_num=0)),
-        ("put", "two", b"1", config(replica_num=1)),
+        ("put", "two", b"1", config(replica_num=2)),
         ("remove", "two"),
         ("remove", "two"),
+        ("put", "elsewhere", b"1", config(preferred_segment="127.0.0.1:1")),
+        ("put", "soft", b"1", config(soft_pin_action=SoftPinAction.ENABLE)),
+        ("upsert", "soft", b"2", config(soft_pin_action=SoftPinAction.DISABLE)),
+        ("upsert", "soft", b"3", config(soft_pin_action=SoftPinAction.ENABLE, soft_pin_ttl_ms=0)),
+        ("put", "long", b"1", config(soft_pin_action=SoftPinAction.ENABLE, soft_pin_ttl_ms=10**8)),
+        ("put", "timed", b"1", config(soft_pin_ttl_ms=5)),
+        ("put", "together", b"1", config(prefer_alloc_in_same_node=True)),
+        ("get_batch", ["elsewhere", "soft", "long", "timed", "together"]),
         ("put_batch", ["a", "b"], [b"1"]),
         ("put_batch", [], []),
         ("batch_put_from", ["a", "b"], [start], [1, 2]),

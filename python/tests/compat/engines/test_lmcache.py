@@ -29,7 +29,15 @@ METADATA = LMCacheMetadata(
 
 
 @pytest.mark.parametrize("transport", ["zmq", "shm"])
-@pytest.mark.parametrize("options", [{}, {"save_chunk_meta": False}], ids=["default", "in place"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"save_chunk_meta": False},
+        {"save_chunk_meta": False, "mooncake_prefer_local_alloc": True},
+    ],
+    ids=["default", "in place", "local"],
+)
 def test_one_connector_hits_what_another_stored(client, options, transport, monkeypatch):
     monkeypatch.setenv("TENSORFERRY_TRANSPORT", transport)
     settings = {

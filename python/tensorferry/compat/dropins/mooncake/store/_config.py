@@ -28,10 +28,10 @@ class ObjectDataType(IntEnum):
 
 @dataclass(slots=True)
 class ReplicateConfig:
-    """`with_hard_pin` keeps an object from being evicted, and `data_type` is only a label.
+    """How a put keeps its objects: how many copies, on which segments, and with which pin.
 
-    A put is refused if it sets any other. There is no `group_ids`: engines look for that name to
-    learn whether they may use groups.
+    A put is refused if it sets `prefer_alloc_in_same_node`, or an option of `nof` or `dfs`. There
+    is no `group_ids`: engines look for that name to learn whether they may use groups.
     """
 
     with_hard_pin: bool = False
@@ -48,15 +48,11 @@ class ReplicateConfig:
     data_type: ObjectDataType = ObjectDataType.UNKNOWN
 
 
+_SOFT_PIN_MS = 30 * 60 * 1000
+_LONGEST_SOFT_PIN_MS = 24 * 60 * 60 * 1000
 _DEFAULTS = ReplicateConfig()
 _REFUSED = (
-    "replica_num",
-    "preferred_segment",
-    "preferred_segments",
     "prefer_alloc_in_same_node",
-    "with_soft_pin",
-    "soft_pin_action",
-    "soft_pin_ttl_ms",
     "nof_replica_num",
     "preferred_nof_segments",
     "dfs_replica_num",
@@ -68,8 +64,34 @@ def put_options(config: ReplicateConfig | None) -> dict[str, Any]:
     if config is None:
         return {}
     for name in _REFUSED:
-        if (value := getattr(config, name)) != (default := getattr(_DEFAULTS, name)):
-            raise tensorferry.InvalidInputError(
-                f"ReplicateConfig.{name} = {value!r} is not supported; leave it at {default!r}"
-            )
-    return {"pin": config.with_hard_pin}
+        if getattr(config, name) != (default := getattr(_DEFAULTS, name)):
+            raise _refusal(config, name, f"is not supported; leave it at {default!r}")
+    if config.replica_num < 1:
+        raise _refusal(config, "replica_num", "must be 1 or more")
+    return {
+        "pin": config.with_hard_pin,
+        "soft_pin": _soft_pin_seconds(config),
+        "replicas": config.replica_num,
+        "min_replicas": 1,
+        "prefer_nodes": list(filter(None, [config.preferred_segment, *config.preferred_segments])),
+    }
+
+
+def _soft_pin_seconds(config: ReplicateConfig) -> float | None:
+    action, time_ms = config.soft_pin_action, config.soft_pin_ttl_ms
+    if action not in tuple(SoftPinAction):
+        raise _refusal(config, "soft_pin_action", "is not a SoftPinAction")
+    if config.with_soft_pin and action == SoftPinAction.DISABLE:
+        raise _refusal(config, "with_soft_pin", "does not go with SoftPinAction.DISABLE")
+    if config.with_soft_pin or action == SoftPinAction.ENABLE:
+        if time_ms is not None and not 0 <= time_ms <= _LONGEST_SOFT_PIN_MS:
+            raise _refusal(config, "soft_pin_ttl_ms", "must be from 0 to 24 hours")
+        return (_SOFT_PIN_MS if time_ms is None else time_ms) / 1000
+    if time_ms is not None:
+        raise _refusal(config, "soft_pin_ttl_ms", "needs SoftPinAction.ENABLE")
+    return 0 if action == SoftPinAction.DISABLE else None
+
+
+def _refusal(config: ReplicateConfig, name: str, why: str) -> tensorferry.InvalidInputError:
+    value = getattr(config, name)
+    return tensorferry.InvalidInputError(f"ReplicateConfig.{name} = {value!r} {why}")

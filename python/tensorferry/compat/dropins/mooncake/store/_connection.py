@@ -25,6 +25,8 @@ class Connection:
         self.settings = settings
         self.sessions: set[str] = set()
         """The keys that are open for ranged reads."""
+        self.name = settings.host
+        """Its segment's address, if it has one."""
         connect = partial(
             tensorferry.connect,
             settings.master,
@@ -37,11 +39,10 @@ class Connection:
             if settings.segment is not None:
                 client = self.cache.client
                 listen = _where_to_listen(settings.host, client)
-                opened.enter_context(
-                    tensorferry.Node.join(
-                        settings.master, memory=settings.segment, listen=listen, token=client.token
-                    )
+                node = tensorferry.Node.join(
+                    settings.master, memory=settings.segment, listen=listen, token=client.token
                 )
+                self.name = opened.enter_context(node).address
             self._opened = opened.pop_all()
 
     def close(self) -> None:

@@ -79,8 +79,8 @@ class MooncakeDistributedStore(Writes, Reads, Lookups, Shards):
         return OK
 
     def get_hostname(self) -> str:
-        """The `local_hostname` given to `setup`."""
-        return self._connection.settings.host if self._connection else ""
+        """Its segment's `host:port`, for `preferred_segment`. With no segment, `local_hostname`."""
+        return self._connection.name if self._connection else ""
 
     def health_check(self) -> int:
         """0 if the controller answers, 1 before `setup` or after `close`, else 2."""
