@@ -25,7 +25,7 @@ def test_each_put_takes_the_options(put):
             put(client, key, prefer_nodes=[b.address])
         assert client.list().keys == ["twice", "y", "z"]
         b.close(drain=False)
-        assert client.get(["twice", "y", "z"], skip_missing=True).rows.keys == ["twice"]
+        assert client.get(["twice", "y", "z"], skip_missing=True).rows.skipped == [1, 2]
 
 
 @pytest.mark.parametrize(

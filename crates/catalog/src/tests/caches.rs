@@ -4,6 +4,7 @@ use tensorferry_protocol::{
     ErrorKind,
     controller::{Commit, Destination, FieldChoice, Selection, SetPinned},
     queue::{AckMode, Retention, Seal, SetRetention, Take},
+    unit::GRANULE_BYTES,
 };
 
 use super::{
@@ -29,10 +30,10 @@ fn a_full_store_evicts_the_least_recently_used_rows_that_are_not_leased() {
     rig.take(Take { hold: AckMode::UntilAcknowledged, ..take(1) });
     (0..4).for_each(|_| _ = rig.append(1, &["a"]));
     read(&mut rig, 1);
-    let ticket = await_room(&mut rig, 2 * CELL);
+    let ticket = await_room(&mut rig, 2 * GRANULE_BYTES);
     rig.orders(0, vec![]);
     assert_eq!(rig.ids(), [0, 1, 4]);
-    rig.poll(0, 2 * CELL, vec![]);
+    rig.poll(0, 2 * GRANULE_BYTES, vec![]);
     assert_eq!(outcome(&mut rig, ticket), Some(Ok(())));
     assert_eq!(rig.ids(), [0, 1, 4]);
 }
@@ -129,7 +130,8 @@ fn a_soft_pinned_row_goes_after_all_others_until_its_pin_ends_or_is_removed() {
     rig.pass(Duration::from_secs(3));
     rig.append(3, &["a"]);
     assert_eq!(rig.ids(), [0, 8, 9, 10]);
-    await_room(&mut rig, 4 * CELL);
+    rig.orders(0, vec![]);
+    await_room(&mut rig, 2 * GRANULE_BYTES);
     rig.orders(0, vec![]);
     assert_eq!(rig.ids(), [0; 0]);
 }
