@@ -48,6 +48,10 @@ fn a_put_keeps_its_own_number_of_copies_on_the_nodes_that_it_prefers() {
     let mut cluster = deploy("", &THREE);
     let client = cluster.client(Transport::Zmq);
     let row = |row: u64| batch(&[row], sample(SIZES[row as usize % 2], row));
+    // On a busy machine a unit may be slow to start, and would then be passed over.
+    client.put("warm", row(1).replicas(3)).unwrap();
+    client.clear_partition("warm").unwrap();
+    cluster.wait_for_used_bytes(0);
     for number in 0..8 {
         client.put("p", row(number).replicas(2).prefer_nodes(["gone", "c", "a"])).unwrap();
     }
