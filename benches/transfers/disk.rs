@@ -61,9 +61,11 @@ pub fn in_memory() -> Result<()> {
         // The first rounds touch the arenas.
         for round in 0..3 * ROUNDS as u64 {
             let partition = format!("large-{}", round % 8);
-            let [put, get] = shape.round_trip_in(&partition, &clients[0], &mut data, round)?;
-            let [plain_put, plain_get] =
-                shape.round_trip_in(&partition, &clients[1], &mut data, round)?;
+            let mut times = [[Duration::ZERO; 2]; 2];
+            for side in [round as usize % 2, (round as usize + 1) % 2] {
+                times[side] = shape.round_trip_in(&partition, &clients[side], &mut data, round)?;
+            }
+            let [[put, get], [plain_put, plain_get]] = times;
             rounds.push([put, plain_put, get, plain_get]);
         }
         let [put, plain_put, get, plain_get] = medians(&rounds[ROUNDS..]);

@@ -2,9 +2,8 @@
 
 use std::{io, ops::Range, sync::Arc};
 
-use parking_lot::Mutex;
 use smallvec::SmallVec;
-use tensorferry_memory::{Arena, Caching};
+use tensorferry_memory::{Arena, Caching, Pool};
 use tensorferry_protocol::{ExtentId, unit::Spans};
 
 use crate::{
@@ -22,7 +21,8 @@ pub struct Disk {
     files: Arc<dyn Files>,
     arena: Arc<Arena>,
     /// Payload passes through these, since pages have checksums and the arena's ranges do not.
-    buffers: Mutex<Vec<Vec<u8>>>,
+    /// Each is one huge page, which a disk takes several times as fast as scattered small ones.
+    buffers: Pool,
 }
 
 /// At most [`BUFFER_PAGES`] of an extent, and where their bytes that rows use lie in the arena.
@@ -113,18 +113,11 @@ fn in_buffer(piece: Piece, origin: u64) -> Range<usize> {
 
 impl Disk {
     pub fn new(files: Arc<dyn Files>, arena: Arc<Arena>) -> Self {
-        Self { files, arena, buffers: Mutex::default() }
+        Self { files, arena, buffers: Pool::default() }
     }
 
-    /// Direct I/O needs one that starts at a page.
-    fn with_buffer<T>(&self, work: impl FnOnce(&mut [u8]) -> T) -> T {
-        let spare = self.buffers.lock().pop();
-        let mut buffer =
-            spare.unwrap_or_else(|| vec![0; ((BUFFER_PAGES + 1) * PAGE_BYTES) as usize]);
-        let start = buffer.as_ptr().align_offset(PAGE_BYTES as usize);
-        let outcome = work(&mut buffer[start..]);
-        self.buffers.lock().push(buffer);
-        outcome
+    fn with_buffer<T>(&self, work: impl FnOnce(&mut [u8]) -> io::Result<T>) -> io::Result<T> {
+        work(&mut self.buffers.take((BUFFER_PAGES * PAGE_BYTES) as usize)?)
     }
 
     fn write(&self, segments: &[Segment], buffer: &mut [u8]) -> io::Result<()> {
@@ -169,13 +162,16 @@ impl Disk {
             self.files.read(origin * PAGE_BYTES, &mut buffer[..end])?;
             for Read { segment: Segment { extent, piece, parts }, .. } in together {
                 let pages = &buffer[in_buffer(*piece, origin)];
+                // A whole buffer is part of a read that no cache could hold.
+                let caching =
+                    if piece.count == BUFFER_PAGES { Caching::Bypass } else { Caching::Keep };
                 let bad = pages::damaged(*extent, piece.first, pages);
                 damaged.extend(bad.into_iter().map(|page| (position, page)));
                 for (range, spans) in parts {
                     let windows = pages::windows(piece.first, range.clone());
                     let sources =
                         Vec::from_iter(windows.map(|(start, window)| &pages[start..][window]));
-                    self.arena.copy_in(spans, &sources, Caching::Keep).map_err(io::Error::other)?;
+                    self.arena.copy_in(spans, &sources, caching).map_err(io::Error::other)?;
                 }
                 position += 1;
             }

@@ -22,7 +22,10 @@ use crate::{
 const WRITE_DELAY: Duration = Duration::from_secs(1);
 /// It does not wait once one part in this many of the memory is dirty.
 const HURRY_SHARE: u64 = 2;
-const MOST_WRITING: usize = 3;
+const MOST_WRITING: usize = 2;
+/// While more is being written, a sync waits for one part in this many of the memory.
+const SYNC_SHARE: u64 = 4;
+const MOST_UNSYNCED_BYTES: u64 = 256 << 20;
 const PAGES_PER_JOB: u64 = 2048;
 const EXTENTS_PER_JOB: usize = 512;
 /// Between commits that only free, and between attempts on a disk that fails.
@@ -185,6 +188,18 @@ impl Tier {
         self.write_failures += 1;
     }
 
+    /// Each sync holds the disk up.
+    fn is_worth_a_sync(&self) -> bool {
+        let pages =
+            || self.written.iter().map(|write| pages::count(&write.placed.pieces)).sum::<u64>();
+        let is_awaited = |write: &Write| write.serial <= self.flush_serial;
+        !self.written.is_empty()
+            && (self.writing == 0
+                || self.written.iter().any(is_awaited)
+                || pages() * pages::PAGE_BYTES
+                    >= MOST_UNSYNCED_BYTES.min(self.memory_bytes / SYNC_SHARE))
+    }
+
     pub(super) fn next_commit(&mut self, now: Instant) -> Option<Work> {
         let has_chores = !self.records.is_empty() || !self.released.is_empty();
         // With nothing left to write, no commit would show that the disk has been mended.
@@ -192,7 +207,7 @@ impl Tier {
             self.write_failure = None;
         }
         if self.is_committing
-            || self.written.is_empty() && !(has_chores && self.next_idle_commit <= now)
+            || !(self.is_worth_a_sync() || has_chores && self.next_idle_commit <= now)
         {
             return None;
         }
