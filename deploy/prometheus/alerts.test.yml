@@ -121,3 +121,30 @@ tests:
             exp_annotations:
               summary: 'A lease of task train is an hour old.'
               advice: '`tensorferry status` names its holder. A lease_timeout ends such leases.'
+  - name: DiskFailing
+    interval: 30s
+    input_series:
+      - { series: 'tensorferry_disk_failing{actor="store-0"}', values: '0 1 0 1x9' }
+    alert_rule_test:
+      - { eval_time: 1m, alertname: TensorferryDiskFailing }
+      - eval_time: 3m
+        alertname: TensorferryDiskFailing
+        exp_alerts:
+          - exp_labels: { severity: critical, actor: store-0 }
+            exp_annotations:
+              summary: 'Unit store-0 cannot use its disk.'
+              advice: 'It goes on from memory. `tensorferry status` gives the cause, such as a full file system.'
+  - name: DiskDamaged
+    interval: 30s
+    input_series:
+      - { series: 'tensorferry_disk_damaged_pages_total{actor="store-0"}', values: '0 0 0 2x150' }
+    alert_rule_test:
+      - { eval_time: 1m, alertname: TensorferryDiskDamaged }
+      - eval_time: 2m
+        alertname: TensorferryDiskDamaged
+        exp_alerts:
+          - exp_labels: { severity: warning, actor: store-0 }
+            exp_annotations:
+              summary: 'Unit store-0 has found damage on its disk.'
+              advice: 'Check the device. `tensorferry drain` moves the rows off it.'
+      - { eval_time: 70m, alertname: TensorferryDiskDamaged }

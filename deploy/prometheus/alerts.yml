@@ -49,6 +49,19 @@ groups:
         annotations:
           summary: 'Puts wait for room.'
           advice: '`tensorferry status` says what fills the store.'
+      - alert: TensorferryDiskFailing
+        expr: tensorferry_disk_failing == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: 'Unit {{ $labels.actor }} cannot use its disk.'
+          advice: 'It goes on from memory. `tensorferry status` gives the cause, such as a full file system.'
+      - alert: TensorferryDiskDamaged
+        expr: increase(tensorferry_disk_damaged_pages_total[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: 'Unit {{ $labels.actor }} has found damage on its disk.'
+          advice: 'Check the device. `tensorferry drain` moves the rows off it.'
       - alert: TensorferryTaskStalled
         expr: tensorferry_task_wait_seconds > 600
         labels: { severity: warning }

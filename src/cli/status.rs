@@ -30,7 +30,8 @@ impl Status {
                 Some(tables::summary(&status)),
                 shown(tables::nodes(&status)),
                 shown(tables::actors(&status)),
-                shown(tables::storage(&status)),
+                tables::storage_with_disks(&status)
+                    .map_or_else(|| shown(tables::storage(&status)), shown),
                 shown(tables::links(&status)),
                 shown(tables::partitions(&status)),
                 shown(tables::caches(&status)),

@@ -2,6 +2,7 @@
 //! its driver, and curl, and `make test-inspect` runs them.
 
 mod browser;
+mod disks;
 mod endpoints;
 mod events;
 mod page;
@@ -13,6 +14,7 @@ mod top;
 use std::{
     io::{Read, Write},
     net::TcpStream,
+    path::Path,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -31,6 +33,14 @@ const MARKUP: &str = r#"<script>document.title="ran"</script><img src=x>"#;
 
 fn serve() -> Cluster {
     Cluster::serve(&["--memory", "64MiB", "--units", "2", "--http", "127.0.0.1:0"])
+}
+
+/// The same, with 256 MiB of disk in a folder that must outlive it.
+fn serve_with_disk(folder: &Path) -> Cluster {
+    let disk = ["--disk", "256MiB", "--disk-dir", folder.to_str().unwrap()];
+    Cluster::serve(
+        &[&["--memory", "64MiB", "--units", "2", "--http", "127.0.0.1:0"], &disk[..]].concat(),
+    )
 }
 
 fn http_address(node: &Process) -> String {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tensorferry_protocol::{
     progress::{HeldLease, PartitionProgress, Shortage, TaskProgress, Waiter},
-    snapshot::{Latencies, LinkSnapshot, LinkSpeed, ServedLink},
+    snapshot::{DiskSnapshot, Latencies, LinkSnapshot, LinkSpeed, ServedLink},
 };
 
 use crate::{ActorStatus, Status, findings};
@@ -33,6 +33,7 @@ pub(crate) fn with_partitions<'a>(
         "actors": Value::from_iter(status.actors.iter().map(actor)),
         "clients": Value::from_iter(status.clients.iter().map(actor)),
         "memory": status.memory(),
+        "disk": status.disk().as_ref().map(disk),
         "redundancy": status.progress.redundancy,
         "partitions": Value::from_iter(partitions.map(partition)),
         "tasks": status.progress.tasks,
@@ -50,6 +51,12 @@ fn nodes(status: &Status) -> Value {
             "actors": Value::from_iter(node.actors.iter().map(|actor| &*actor.placed.name)),
         })
     }))
+}
+
+fn disk(disk: &DiskSnapshot) -> Value {
+    let (mut document, reads) = (json!(disk), disk.hits + disk.misses);
+    document["hit_rate"] = json!((reads > 0).then(|| disk.hits as f64 / reads as f64));
+    document
 }
 
 fn seconds(time: Option<Duration>) -> Option<f64> {
@@ -104,6 +111,7 @@ fn actor(actor: &ActorStatus) -> Value {
     document["served"] = Value::from_iter(snapshot.served.iter().map(served));
     document["version"] = json!(snapshot.version);
     document["memory"] = json!(snapshot.memory);
+    document["disk"] = json!(snapshot.disk.as_ref().map(disk));
     document
 }
 

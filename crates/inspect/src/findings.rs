@@ -13,6 +13,8 @@ use crate::{Status, slow_links::slow_links, stalls::stalls, status::span};
 
 /// How long a warning says that the cluster came back empty.
 const EMPTY_START_TIME: Duration = Duration::from_secs(60 * 60);
+/// From this share on, a disk is nearly full.
+const FULL_PERCENT: u64 = 95;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -88,10 +90,36 @@ pub fn findings(status: &Status) -> Vec<Finding> {
     }
     stalls(status).for_each(|text| add(Severity::Stalled, text));
     let unused = status.progress.partitions.iter().flat_map(unused_rows);
-    let warnings = slow_links(status).into_iter().chain(unused).chain(mixed_versions(status));
+    let warnings =
+        disks(status).chain(slow_links(status)).chain(unused).chain(mixed_versions(status));
     warnings.for_each(|text| add(Severity::Warning, text));
     findings.sort_by_key(|finding| finding.severity);
     findings
+}
+
+fn disks(status: &Status) -> impl Iterator<Item = String> {
+    let size = |bytes: u64| readable::bytes(bytes as f64);
+    // A cache is meant to fill the disks, and gives way when there is a need.
+    let partitions = &status.progress.partitions;
+    let has_cache = partitions.iter().any(|at| at.cache.is_some() && at.summary.bytes > 0);
+    status.disks().flat_map(move |(name, disk)| {
+        let failing = disk.failure.as_ref().map(|failure| {
+            let unwritten = size(disk.unwritten_bytes);
+            format!("unit {name:?} goes on from memory, with {unwritten} not on disk: {failure}")
+        });
+        let taken = (disk.used_bytes + disk.unwritten_bytes).min(disk.capacity_bytes);
+        let full = (!has_cache && 100 * taken >= FULL_PERCENT * disk.capacity_bytes).then(|| {
+            let (taken, capacity) = (size(taken), size(disk.capacity_bytes));
+            format!("the disk of unit {name:?} is nearly full: rows take {taken} of {capacity}")
+        });
+        let damaged = (disk.damaged_pages > 0).then(|| {
+            let pages = count(disk.damaged_pages, "damaged page");
+            format!(
+                "unit {name:?} has found {pages} on its disk since it started; check the device"
+            )
+        });
+        [failing, full, damaged].into_iter().flatten()
+    })
 }
 
 fn came_back_empty(start: &EmptyStart) -> Option<(Severity, String)> {

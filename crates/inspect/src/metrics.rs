@@ -200,6 +200,16 @@ impl Families {
         self.gauge("unit_pinned_bytes", "Bytes under a hold.", &who, memory.pinned_bytes);
         self.gauge("unit_free_bytes", "Bytes that a put can have.", &who, memory.free_bytes);
         self.gauge("unit_extents", "Extents in the arena.", &who, memory.extents);
+        let Some(disk) = &actor.disk else { return };
+        self.gauge("disk_capacity_bytes", "The most that it uses.", &who, disk.capacity_bytes);
+        self.gauge("disk_used_bytes", "Bytes on disk.", &who, disk.used_bytes);
+        self.gauge("disk_unwritten_bytes", "Bytes not yet on disk.", &who, disk.unwritten_bytes);
+        self.counter("disk_hits_total", "Reads that memory served.", &who, disk.hits);
+        self.counter("disk_misses_total", "Reads that waited for the disk.", &who, disk.misses);
+        let help = "Pages that failed their checksums.";
+        self.counter("disk_damaged_pages_total", help, &who, disk.damaged_pages);
+        let is_failing = disk.failure.is_some().into();
+        self.gauge("disk_failing", "Whether it cannot be written or read.", &who, is_failing);
     }
 
     fn controller(&mut self, Members { actors, view, .. }: &Members, progress: &Progress) {

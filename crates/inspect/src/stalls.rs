@@ -24,7 +24,7 @@ pub(crate) fn stalls(status: &Status) -> impl Iterator<Item = String> {
 fn full_store(status: &Status) -> Option<String> {
     let puts = &status.progress.waiting_puts;
     let oldest = puts.first().filter(|put| put.waited >= STALL_TIME)?;
-    let (size, memory) = (|bytes: u64| readable::bytes(bytes as f64), status.memory());
+    let (size, (free, capacity)) = (|bytes: u64| readable::bytes(bytes as f64), status.room());
     let mut text = format!(
         "a put by {:?} has waited {} for {} of room",
         oldest.client,
@@ -34,10 +34,10 @@ fn full_store(status: &Status) -> Option<String> {
     if puts.len() > 1 {
         text += &format!(", with {} more behind it", puts.len() - 1);
     }
-    if memory.capacity_bytes == 0 {
+    if capacity == 0 {
         return Some(text + ": no storage unit is up");
     }
-    text += &format!(": {} of {} are free", size(memory.free_bytes), size(memory.capacity_bytes));
+    text += &format!(": {} of {} are free", size(free), size(capacity));
     text.extend(status.progress.holders.iter().map(|holders| format!("; {holders}")));
     let stuck =
         puts.iter().filter(|put| put.waited >= STALL_TIME).find_map(|put| put.stuck.as_ref());

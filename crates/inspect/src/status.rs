@@ -14,7 +14,8 @@ use tensorferry_protocol::{
     meter::RATE_WINDOW,
     progress::{PartitionProgress, Progress},
     snapshot::{
-        ActorSnapshot, ClientSnapshot, Latencies, LinkSnapshot, MemorySnapshot, PlacedActor,
+        ActorSnapshot, ClientSnapshot, DiskSnapshot, Latencies, LinkSnapshot, MemorySnapshot,
+        PlacedActor,
     },
 };
 
@@ -151,6 +152,39 @@ impl Status {
             sum.extents += memory.extents;
         }
         sum
+    }
+
+    /// Each unit that answered and has a disk, by name.
+    pub(crate) fn disks(&self) -> impl Iterator<Item = (&str, &DiskSnapshot)> {
+        let snapshots = self.actors.iter().flat_map(|actor| &actor.snapshot);
+        snapshots.filter_map(|unit| Some((&*unit.name, unit.disk.as_ref()?)))
+    }
+
+    /// The sum of those, if there are any.
+    pub(crate) fn disk(&self) -> Option<DiskSnapshot> {
+        let mut total = None;
+        for (_, disk) in self.disks() {
+            let sum = total.get_or_insert_with(DiskSnapshot::default);
+            sum.capacity_bytes += disk.capacity_bytes;
+            sum.used_bytes += disk.used_bytes;
+            sum.free_bytes += disk.free_bytes;
+            sum.unwritten_bytes += disk.unwritten_bytes;
+            sum.hits += disk.hits;
+            sum.misses += disk.misses;
+            sum.damaged_pages += disk.damaged_pages;
+        }
+        total
+    }
+
+    /// The free bytes and the capacity of the units that answered. Where there is a disk they are
+    /// its own, since memory is then only a cache, and as a rule full.
+    pub(crate) fn room(&self) -> (u64, u64) {
+        let room = |unit: &ActorSnapshot| {
+            let disk = unit.disk.as_ref().map(|disk| disk.capacity_bytes);
+            unit.free_bytes().zip(disk.or(unit.memory.map(|memory| memory.capacity_bytes)))
+        };
+        let rooms = self.actors.iter().flat_map(|actor| &actor.snapshot).filter_map(room);
+        rooms.fold((0, 0), |sum, (free, capacity)| (sum.0 + free, sum.1 + capacity))
     }
 
     /// Those that are waited for come first, then the largest.

@@ -71,13 +71,16 @@ pub fn summary(status: &Status) -> String {
     let up = status.actors.iter().filter(|actor| actor.problem.is_none()).count();
     let memory = status.memory();
     let rows: u64 = status.progress.partitions.iter().map(|at| at.summary.rows).sum();
-    format!(
-        "cluster {:?}: {up} of {} actors up, {} of {} used, {rows} rows",
-        status.cluster,
-        status.actors.len(),
-        readable::bytes(memory.used_bytes as f64),
-        readable::bytes(memory.capacity_bytes as f64),
-    )
+    let part_of = |part, whole| format!("{} of {}", size(part).text, size(whole).text);
+    let memory = part_of(memory.used_bytes, memory.capacity_bytes);
+    let used = match status.disk() {
+        Some(disk) => {
+            format!("{} on disk, {memory} in memory", part_of(disk.used_bytes, disk.capacity_bytes))
+        }
+        None => format!("{memory} used"),
+    };
+    let (name, actors) = (&status.cluster, status.actors.len());
+    format!("cluster {name:?}: {up} of {actors} actors up, {used}, {rows} rows")
 }
 
 pub fn actors(status: &Status) -> TextTable<11> {
@@ -142,6 +145,29 @@ pub fn storage(status: &Status) -> TextTable<6> {
     };
     let header = ["unit", "capacity", "used", "pinned", "free", "extents"];
     TextTable { header, rows: snapshots(status).filter_map(row).collect() }
+}
+
+/// In place of [`storage`], if any unit has a disk.
+pub fn storage_with_disks(status: &Status) -> Option<TextTable<9>> {
+    let row = |snapshot: &ActorSnapshot| {
+        let (memory, disk) = (snapshot.memory?, snapshot.disk.as_ref());
+        let (hits, misses) = disk.map_or((0, 0), |disk| (disk.hits, disk.misses));
+        Some([
+            word(&snapshot.name),
+            size(memory.capacity_bytes),
+            size(memory.used_bytes),
+            size(memory.pinned_bytes),
+            size(disk.map(|disk| disk.capacity_bytes)),
+            size(disk.map(|disk| disk.used_bytes)),
+            size(disk.map(|disk| disk.unwritten_bytes)),
+            share(hits, hits + misses),
+            count(memory.extents),
+        ])
+    };
+    let header =
+        ["unit", "memory", "used", "pinned", "disk", "on disk", "unwritten", "hit rate", "extents"];
+    status.disks().next()?;
+    Some(TextTable { header, rows: snapshots(status).filter_map(row).collect() })
 }
 
 pub fn messages(status: &Status) -> TextTable<8> {

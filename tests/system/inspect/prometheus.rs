@@ -9,7 +9,7 @@ use std::{
 use serde_json::{Value, json};
 use tensorferry::{Query, Retention, Take, Transport};
 
-use super::{Worker, get, http_address, named_client, serve};
+use super::{Worker, get, http_address, named_client, serve_with_disk};
 use crate::harness::{Process, command, eventually, expect_exit, repository, reserve_port};
 
 /// It needs every escape that the text format has.
@@ -28,7 +28,8 @@ fn values(prometheus: &str, query: &str) -> Vec<f64> {
 #[test]
 #[ignore = "needs Prometheus: make test-inspect"]
 fn prometheus_accepts_the_metrics_and_answers_every_query_of_the_dashboard() {
-    let cluster = serve();
+    let disk = tempfile::tempdir().unwrap();
+    let cluster = serve_with_disk(disk.path());
     let (http, folder) = (http_address(&cluster.nodes[0]), cluster.folder.path());
     let _workers = [Worker::stalled(&cluster, "step-1"), Worker::busy(&cluster)];
     let client = named_client(&cluster, "odd", Transport::Zmq);

@@ -90,7 +90,10 @@ impl Screen {
             1 => position.draw(frame, table, tables::partitions(status)),
             2 => position.draw(frame, table, tables::waiters(status)),
             3 => position.draw(frame, table, tables::links(status)),
-            4 => position.draw(frame, table, tables::storage(status)),
+            4 => match tables::storage_with_disks(status) {
+                Some(units) => position.draw(frame, table, units),
+                None => position.draw(frame, table, tables::storage(status)),
+            },
             5 => position.draw(frame, table, tables::messages(status)),
             6 => position.draw(frame, table, tables::tasks(status)),
             7 => position.draw(frame, table, tables::holders(status)),

@@ -17,10 +17,11 @@ const state = { live: null, currentAt: now(), failure: null, page: 0, asked: 0 }
 
 function totals(live) {
   const { put, get } = live.history.at(-1) ?? {};
-  const memory = `${bytes(live.memory.used_bytes)} of ${bytes(live.memory.capacity_bytes)}`;
+  const use = (store) => `${bytes(store.used_bytes)} of ${bytes(store.capacity_bytes)}`;
   const up = live.actors.filter((actor) => !actor.problem).length;
   return Object.entries({
-    put: speed(put), get: speed(get), memory, rows: count(live.rows),
+    put: speed(put), get: speed(get), memory: use(live.memory), ...(live.disk && { disk: use(live.disk) }),
+    rows: count(live.rows),
     "actors up": `${up} of ${live.actors.length}`,
   }).map(([what, text]) => html("div", "", html("small", "", what), html("b", "", text)));
 }

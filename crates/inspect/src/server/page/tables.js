@@ -106,7 +106,7 @@ export function links(actors) {
 function actorRows(actor, place) {
   const lead = [cell(html("i", actor.state), name(actor.name)), cell(place)];
   if (actor.problem) return row(lead, wide(6, html("span", `tinted ${actor.state}`, sentence(actor.problem))));
-  const { rate, memory, served } = actor;
+  const { rate, memory, disk, served } = actor;
   const figures = [span(actor.uptime_seconds), count(actor.mailbox_depth), number(rate?.calls),
     number(rate?.errors), seconds(rate?.latency.p99_seconds), speed(rate?.bytes)];
   if (!memory) return row(lead, figures.map(figure));
@@ -119,7 +119,16 @@ function actorRows(actor, place) {
   return [
     row(lead, figures.map(figure)),
     continued(wide(3, bar({ pinned, used: Math.max(0, used - pinned) }, capacity)), wide(5, html("small", "", text))),
+    disk && diskRow(disk),
   ];
+}
+
+function diskRow({ used_bytes: used, unwritten_bytes: unwritten, capacity_bytes: capacity, hit_rate: hits }) {
+  const text = [
+    `${bytes(used)} of ${bytes(capacity)} on disk, ${bytes(unwritten)} unwritten`,
+    hits !== null && `, hit rate ${(100 * hits).toFixed(1)}%`,
+  ];
+  return continued(wide(3, bar({ used }, capacity)), wide(5, html("small", "", text)));
 }
 
 function card(state, title, second, actors, place) {
