@@ -158,6 +158,16 @@ impl Disk {
         };
         Err(invalid(problem))
     }
+
+    /// The own folder of the unit of this name. Different names stay different.
+    pub fn folder(&self, unit: &str) -> PathBuf {
+        let plain = |(at, byte): (usize, u8)| match byte {
+            b'.' if at > 0 => ".".into(),
+            b'-' | b'_' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => char::from(byte).to_string(),
+            _ => format!("%{byte:02X}"),
+        };
+        self.dir.join(unit.bytes().enumerate().map(plain).collect::<String>())
+    }
 }
 
 /// One `[[link]]` entry. Each end is an actor's name, its entry's name, or its kind.

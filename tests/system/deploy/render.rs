@@ -5,6 +5,7 @@ use std::fs;
 use config::{Config, File, FileFormat};
 use serde_json::{Value, json};
 use tensorferry_deployment::{Deployment, Format};
+use tensorferry_disk::Folder;
 
 use super::{ODD, Site, assert_says, example, printed};
 use crate::harness::{BINARY, command, complaint, expect_exit};
@@ -61,6 +62,49 @@ fn each_pod_gets_what_its_actors_and_links_need() {
         assert_eq!(container(index)["resources"]["limits"]["rdma/hca"] == 1, rdma);
         assert_eq!(sets[index]["spec"]["volumeClaimTemplates"].is_array(), index == 0);
     }
+}
+
+fn odd_file_with_disks() -> Value {
+    let mut file = odd_file();
+    (file["actor"][1]["disk"], file["actor"][1]["disk_dir"]) = ("10GiB".into(), ODD.into());
+    file
+}
+
+#[test]
+fn each_unit_with_a_disk_gets_a_volume_where_it_makes_its_folder() {
+    let mut file = odd_file_with_disks();
+    file["cluster"]["state_dir"].take();
+    let site = Site::new(&file);
+    let sets = manifests(&site, &["--disk-class", "nvme"], "StatefulSet");
+    assert!(sets.iter().all(|set| set["spec"]["persistentVolumeClaimRetentionPolicy"].is_null()));
+    let (claims, pod) =
+        (&sets[1]["spec"]["volumeClaimTemplates"], &sets[1]["spec"]["template"]["spec"]);
+    assert_eq!(pod["terminationGracePeriodSeconds"], 140);
+    for unit in 0..2 {
+        let (claim, mount) = (&claims[unit], &pod["containers"][0]["volumeMounts"][1 + unit]);
+        assert_eq!(claim["metadata"]["name"], mount["name"]);
+        assert_eq!(claim["spec"]["storageClassName"], "nvme");
+        assert_eq!(claim["spec"]["resources"]["requests"]["storage"], "11328Mi");
+
+        let path = mount["mountPath"].as_str().unwrap();
+        let name = path.strip_prefix("/var/lib/tensorferry-disks/").unwrap();
+        let made = Folder::open(site.folder.path(), "any", &format!("{ODD}-{unit}")).unwrap();
+        assert_eq!(made.path(), site.folder.path().join(name));
+    }
+}
+
+#[test]
+fn a_service_waits_for_its_disks_may_write_to_them_and_has_time_to_flush() {
+    let mut file = odd_file_with_disks();
+    file["actor"][1]["disk_dir"] = "/usr/100% rows".into();
+    let unit = printed(&mut Site::new(&file).command(&["render", "--for", "systemd"]));
+    let lines = [
+        "install -d -o tensorferry '/usr/100% rows'\n",
+        "\nRequiresMountsFor=\"/usr/100%% rows\"\n",
+        "\nReadWritePaths=\"-/usr/100%% rows\"\n",
+        "\nTimeoutStopSec=140\n",
+    ];
+    assert_says(&unit, &lines);
 }
 
 #[test]
@@ -130,7 +174,7 @@ fn what_kubernetes_cannot_do_is_refused_with_the_reason() {
 #[test]
 #[ignore = "needs systemd-analyze: make test-deploy"]
 fn systemd_accepts_each_unit_and_reads_its_names_as_text() {
-    let site = Site::new(&odd_file());
+    let site = Site::new(&odd_file_with_disks());
     let examples = ["one-node.toml", "two-nodes.toml", "two-nodes-rdma.toml"].map(example);
     for file in examples.into_iter().chain([site.file()]) {
         let mut render = command(BINARY);

@@ -6,19 +6,22 @@ use tensorferry_deployment::{DEFAULT_PORT, Deployment, Format, Node, host_and_po
 use tensorferry_protocol::ActorKind;
 
 use super::{
-    FILE_NAME, MOVE_SECONDS, STOP_SECONDS, TOKEN_NAME,
+    FILE_NAME, MOVE_SECONDS, TOKEN_NAME,
     affinity::{HOSTNAME, node_affinity},
-    rdma_nodes, yaml,
+    disks, rdma_nodes, stop_seconds, yaml,
 };
 use crate::{names::slug, token};
 
 const SETTINGS_FOLDER: &str = "/etc/tensorferry";
 const JOURNAL_FOLDER: &str = "/var/lib/tensorferry";
+const DISKS_FOLDER: &str = "/var/lib/tensorferry-disks";
 /// The user of deploy/Dockerfile.
 const USER_ID: u32 = 65532;
 /// What a pod requests beyond its arenas.
 const NODE_BYTES: u64 = 128 << 20;
 const CATALOG_BYTES: u64 = 512 << 20;
+/// A unit's volume is a tenth larger than its disk, and this much, for the index and the file system.
+const VOLUME_SPARE_BYTES: u64 = 64 << 20;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "For Kubernetes")]
@@ -41,6 +44,9 @@ pub struct Kubernetes {
     /// The storage class of the journal's volume [default: the cluster's]
     #[arg(long, value_name = "NAME")]
     storage_class: Option<String>,
+    /// The storage class of the volumes of units that have a disk [default: --storage-class]
+    #[arg(long, value_name = "NAME")]
+    disk_class: Option<String>,
 }
 
 impl Kubernetes {
@@ -53,12 +59,16 @@ impl Kubernetes {
         );
         let mut deployment = self.in_pods(original);
         let rdma_nodes = rdma_nodes(original);
+        // Like `down`, deleting the cluster removes a journal that nobody asked to keep. Disks and
+        // their journal are of use only together.
+        let has_disks = original.actors.iter().any(|actor| actor.disk.is_some());
+        let keeps_volumes = original.cluster.state_dir.is_some()
+            || (has_disks && original.cluster.needs_state_dir());
         let mut workloads = Vec::new();
         for node in &deployment.nodes {
             workloads.push(self.service(&deployment, node));
             let mut set = self.stateful_set(&deployment, node, rdma_nodes.contains(&*node.name))?;
-            // Like `down`, deleting the cluster removes a journal that nobody asked to keep.
-            if original.cluster.needs_state_dir() && has_journal(&deployment, node) {
+            if !keeps_volumes && set["spec"]["volumeClaimTemplates"].is_array() {
                 set["spec"]["persistentVolumeClaimRetentionPolicy"] =
                     json!({ "whenDeleted": "Delete" });
             }
@@ -102,6 +112,9 @@ impl Kubernetes {
             node.listen = format!("{any}:{port}");
             node.http = Some(format!("{any}:{http}"));
         }
+        for disk in deployment.actors.iter_mut().flat_map(|actor| &mut actor.disk) {
+            disk.dir = DISKS_FOLDER.into();
+        }
         // A folder inside the volume, whose root holds lost+found.
         deployment.cluster.state_dir =
             (!original.cluster.declines_journal).then(|| format!("{JOURNAL_FOLDER}/state").into());
@@ -125,14 +138,18 @@ impl Kubernetes {
 
     fn stateful_set(&self, deployment: &Deployment, node: &Node, rdma: bool) -> Result<Value> {
         let (name, labels) = (object_name(deployment, node), labels(deployment, Some(node)));
-        let journal = json!([{
-            "metadata": { "name": "journal" },
-            "spec": {
-                "accessModes": ["ReadWriteOnce"],
-                "storageClassName": self.storage_class,
-                "resources": { "requests": { "storage": mebibytes(self.journal_size) } },
-            },
-        }]);
+        let mut claims = Vec::from_iter(
+            has_journal(deployment, node)
+                .then(|| claim("journal", self.journal_size, self.storage_class.as_ref())),
+        );
+        claims.extend(disks(deployment, &node.name).map(|(unit, disk)| {
+            let bytes = disk.bytes + disk.bytes / 10 + VOLUME_SPARE_BYTES;
+            claim(
+                &volume_name(unit),
+                bytes,
+                self.disk_class.as_ref().or(self.storage_class.as_ref()),
+            )
+        }));
         Ok(json!({
             "apiVersion": "apps/v1", "kind": "StatefulSet",
             "metadata": self.metadata(&name, labels.clone()),
@@ -146,7 +163,7 @@ impl Kubernetes {
                     "metadata": { "labels": labels },
                     "spec": self.pod(deployment, node, rdma)?,
                 },
-                "volumeClaimTemplates": has_journal(deployment, node).then_some(journal),
+                "volumeClaimTemplates": (!claims.is_empty()).then_some(claims),
             },
         }))
     }
@@ -172,7 +189,7 @@ impl Kubernetes {
                 "podAntiAffinity": (deployment.cluster.replicas > 1).then_some(apart),
             },
             "automountServiceAccountToken": false,
-            "terminationGracePeriodSeconds": STOP_SECONDS,
+            "terminationGracePeriodSeconds": stop_seconds(deployment, &node.name),
             // Service links would put TENSORFERRY_* variables into the environment.
             "enableServiceLinks": false,
             // RoCE takes its addresses from the interfaces of the process's network namespace.
@@ -202,6 +219,10 @@ impl Kubernetes {
         if has_journal(deployment, node) {
             mounts.push(json!({ "name": "journal", "mountPath": JOURNAL_FOLDER }));
         }
+        // Not the volume's root, which holds lost+found.
+        mounts.extend(disks(deployment, &node.name).map(|(unit, disk)| {
+            json!({ "name": volume_name(unit), "mountPath": disk.folder(unit), "subPath": "rows" })
+        }));
         let probe = |path, seconds, failures| {
             json!({
                 "httpGet": { "path": path, "port": "http" },
@@ -235,6 +256,21 @@ impl Kubernetes {
     fn metadata(&self, name: &str, labels: Value) -> Value {
         json!({ "name": name, "namespace": self.namespace, "labels": labels })
     }
+}
+
+fn claim(name: &str, bytes: u64, class: Option<&String>) -> Value {
+    json!({
+        "metadata": { "name": name },
+        "spec": {
+            "accessModes": ["ReadWriteOnce"],
+            "storageClassName": class,
+            "resources": { "requests": { "storage": mebibytes(bytes) } },
+        },
+    })
+}
+
+fn volume_name(unit: &str) -> String {
+    format!("disk-{}", slug(unit))
 }
 
 fn has_token(deployment: &Deployment, options: &Kubernetes) -> bool {

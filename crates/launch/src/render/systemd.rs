@@ -1,11 +1,14 @@
 //! One template unit for the whole deployment, with the file inside it. An instance is a node.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Component, Path, PathBuf},
+};
 
 use anyhow::{Result, ensure};
 use tensorferry_deployment::Deployment;
 
-use super::{FILE_NAME, MOVE_SECONDS, STOP_SECONDS, TOKEN_NAME, rdma_nodes};
+use super::{FILE_NAME, MOVE_SECONDS, TOKEN_NAME, rdma_nodes, stop_seconds};
 use crate::{names::slug, shell_word};
 
 #[derive(clap::Args)]
@@ -42,6 +45,8 @@ impl Systemd {
         }
         // %I would turn the dash of a plain name like gpu-1 into a slash.
         let escapes = !deployment.nodes.iter().all(|node| is_plain(&node.name));
+        let stop_times = deployment.nodes.iter().map(|node| stop_seconds(original, &node.name));
+        let disk_dirs = disk_dirs(original).into_iter().map(quoted).collect::<Result<Vec<_>>>()?;
 
         let mut lines = self.instructions(original, &unit, token_file.as_deref(), escapes);
         lines.extend([
@@ -50,6 +55,10 @@ impl Systemd {
             "Wants=network-online.target".into(),
             "After=network-online.target".into(),
             "StartLimitIntervalSec=0".into(),
+        ]);
+        // Before its disk is mounted, a unit would start empty in the folder beneath.
+        lines.extend(disk_dirs.iter().map(|dir| format!("RequiresMountsFor=\"{dir}\"")));
+        lines.extend([
             "\n[Service]".into(),
             "Type=exec".into(),
             format!("User={user}"),
@@ -61,7 +70,7 @@ impl Systemd {
             ),
             "Restart=always".into(),
             "RestartSec=1".into(),
-            format!("TimeoutStopSec={STOP_SECONDS}"),
+            format!("TimeoutStopSec={}", stop_times.max().unwrap_or_default()),
             "LimitNOFILE=524288".into(),
         ]);
         if cluster.needs_state_dir() {
@@ -71,6 +80,8 @@ impl Systemd {
             lines.push("LimitMEMLOCK=infinity".into());
         }
         lines.extend(["NoNewPrivileges=yes".into(), "ProtectSystem=full".into()]);
+        // The dash is for hosts whose node does not use it.
+        lines.extend(disk_dirs.iter().map(|dir| format!("ReadWritePaths=\"-{dir}\"")));
         if let Some(path) = token_file {
             let path = path.to_string_lossy().replace('%', "%%");
             ensure!(!path.ends_with('\\'), "systemd cannot read a token_file that ends in \\");
@@ -102,6 +113,13 @@ impl Systemd {
             lines.push("# On the controller's host, make the journal's folder:".into());
             lines.push(format!("#   install -d -o {user} {}", word(path)));
         }
+        let disk_dirs = disk_dirs(deployment);
+        if !disk_dirs.is_empty() {
+            lines.push("# On the hosts of units that have a disk, make its folder:".into());
+            lines.extend(
+                disk_dirs.iter().map(|dir| format!("#   install -d -o {user} {}", word(dir))),
+            );
+        }
         lines.push("# Then start each node on its own host:".into());
         let service = |name: &str| {
             let instance = if escapes { instance(name) } else { name.into() };
@@ -115,9 +133,26 @@ impl Systemd {
                 "# To start empty, stop every node, and on the controller's host run:".into(),
             );
             lines.push(format!("#   systemctl clean --what=state {home}"));
+            if !disk_dirs.is_empty() {
+                lines.push("# and on every host, remove the units' folders from disk_dir.".into());
+            }
         }
         lines
     }
+}
+
+fn disk_dirs(deployment: &Deployment) -> BTreeSet<&Path> {
+    deployment.actors.iter().filter_map(|actor| Some(&*actor.disk.as_ref()?.dir)).collect()
+}
+
+/// A disk's folder, to stand between double quotes.
+fn quoted(dir: &Path) -> Result<String> {
+    ensure!(
+        dir.components().all(|part| part != Component::ParentDir),
+        "systemd needs a disk_dir with no \"..\" in it, not {}",
+        dir.display()
+    );
+    Ok(dir.to_string_lossy().replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%"))
 }
 
 fn is_plain(name: &str) -> bool {
