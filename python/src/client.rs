@@ -258,6 +258,11 @@ impl Client {
         self.shared.call(request, |_, py, _| Ok(py.None()))
     }
 
+    fn flush(&self) -> Call {
+        let request = async |client: tensorferry::Client| client.flush().await;
+        self.shared.call(request, |_, py, ()| Ok(py.None()))
+    }
+
     fn load_checkpoint(&self, path: std::path::PathBuf) -> Call {
         self.shared.plain(async move |client| Ok(client.load_checkpoint(&path).await?.metadata))
     }

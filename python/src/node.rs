@@ -23,13 +23,16 @@ use tensorferry_deployment::{
 use tensorferry_memory::{fork::Process, machine};
 use tensorferry_protocol::{ActorKind, ErrorKind, Result, limits, random_id};
 
-use crate::{call::Call, error::raise};
+use crate::{call::Call, error::raise, survey};
 
 #[pyclass(frozen, module = "tensorferry._native")]
 pub struct Node {
     running: Mutex<Option<Hosting>>,
     /// Its units are on loan to a cluster that outlives it.
     is_lent: bool,
+    /// Whether any of its units has one.
+    #[pyo3(get)]
+    has_disk: bool,
     ended: Shared<BoxFuture<'static, Result<()>>>,
     process: Process,
     #[pyo3(get)]
@@ -43,6 +46,9 @@ pub struct Node {
     units: Vec<String>,
 }
 
+/// A size, and a folder.
+type Disk = Option<(String, PathBuf)>;
+
 #[pymethods]
 impl Node {
     #[staticmethod]
@@ -50,28 +56,33 @@ impl Node {
     fn serve(
         py: Python<'_>,
         memory: Option<&str>,
+        disk: Disk,
         units: usize,
         listen: &str,
         token: Option<&str>,
         http: Option<&str>,
         state_dir: Option<PathBuf>,
+        sync: bool,
         insecure: bool,
     ) -> PyResult<Self> {
         let start = || {
-            let mut deployment = single_node(listen, memory, units)?;
+            let mut deployment = single_node(listen, memory, disk, units)?;
             deployment.nodes[0].http = http.map(parse_http_address).transpose()?;
             deployment.cluster.state_dir = state_dir;
+            deployment.cluster.sync = sync;
             deployment.cluster.insecure = insecure;
-            Self::new(Hosting::start(deployment, "local", token)?)
+            Self::new(has_disk(&deployment, "local"), Hosting::start(deployment, "local", token)?)
         };
         py.detach(start).map_err(raise)
     }
 
     #[staticmethod]
+    #[expect(clippy::too_many_arguments, reason = "they are those of Node.join")]
     fn join(
         py: Python<'_>,
         address: &str,
         memory: Option<&str>,
+        disk: Disk,
         units: usize,
         listen: Option<String>,
         token: Option<String>,
@@ -80,7 +91,7 @@ impl Node {
         let start = || {
             let address = parse_address(address)?;
             let listen = listen.map_or_else(|| facing(&address), Ok)?;
-            let mut deployment = single_node(&listen, memory, units)?;
+            let mut deployment = single_node(&listen, memory, disk, units)?;
             let name = name
                 .unwrap_or_else(|| format!("{}-{:08x}", machine::host_name(), random_id() as u32));
             let home = deployment.nodes[0].name.clone();
@@ -91,7 +102,9 @@ impl Node {
             for unit in deployment.actors.iter_mut().filter(|it| it.kind == ActorKind::Storage) {
                 (unit.name, unit.node) = (format!("{name}-{}", unit.name), name.clone());
             }
-            Ok(Self { is_lent: true, ..Self::new(Hosting::start_with(deployment, &name, token)?)? })
+            let has_disk = has_disk(&deployment, &name);
+            let node = Self::new(has_disk, Hosting::start_with(deployment, &name, token)?)?;
+            Ok(Self { is_lent: true, ..node })
         };
         py.detach(start).map_err(raise)
     }
@@ -99,7 +112,8 @@ impl Node {
     #[staticmethod]
     fn from_json(py: Python<'_>, text: &str, name: &str, token: Option<&str>) -> PyResult<Self> {
         py.detach(|| {
-            Self::new(Hosting::start(Deployment::parse(text, Format::Json)?, name, token)?)
+            let deployment = Deployment::parse(text, Format::Json)?;
+            Self::new(has_disk(&deployment, name), Hosting::start(deployment, name, token)?)
         })
         .map_err(raise)
     }
@@ -112,18 +126,24 @@ impl Node {
         Ok(Call::new(self.ended.clone(), |py, ()| Ok(py.None())))
     }
 
-    fn close(&self, py: Python<'_>, drain: bool) {
+    /// Finishes once the controller at `address` counts on its units, and fails if the node does.
+    fn known_to(&self, address: &str) -> PyResult<Call> {
+        survey::await_units(address, self.token.as_deref(), self.units.clone(), self.ended.clone())
+    }
+
+    fn close(&self, py: Python<'_>, drain: bool, flush: bool) {
         let running = self.running.lock().take();
         py.detach(|| match running {
             // What cannot be moved is reported as lost, by name, to whoever reads it.
             Some(lent) if self.is_lent && drain => lent.node.leave(limits::CALL_TIME),
+            Some(running) if self.has_disk && flush => running.stop(None),
             other => drop(other),
         });
     }
 }
 
 impl Node {
-    fn new(running: Hosting) -> Result<Self> {
+    fn new(has_disk: bool, running: Hosting) -> Result<Self> {
         let (address, units) = (running.node.address().into(), running.node.units().into());
         let http_address = running.http_address().map(|address| address.to_string());
         // A program that never waits for its node must still be told.
@@ -144,6 +164,7 @@ impl Node {
             token: running.token.clone(),
             running: Mutex::new(Some(running)),
             is_lent: false,
+            has_disk,
             address,
             http_address,
             units,
@@ -151,11 +172,28 @@ impl Node {
     }
 }
 
-fn single_node(listen: &str, memory: Option<&str>, units: usize) -> Result<Deployment> {
-    let memory_bytes =
-        memory.map(parse_size).transpose().map_err(|error| error.within("memory"))?;
-    let memory_bytes = memory_bytes.unwrap_or_else(|| machine::available_memory_bytes() / 2);
-    Deployment::single_node(listen, memory_bytes, units)
+fn has_disk(deployment: &Deployment, node: &str) -> bool {
+    deployment.actors_on(node).any(|actor| actor.disk.is_some())
+}
+
+fn single_node(listen: &str, memory: Option<&str>, disk: Disk, units: usize) -> Result<Deployment> {
+    let size = |name, text| parse_size(text).map_err(|error| error.within(name));
+    let disk_bytes = disk.as_ref().map(|(text, _)| size("disk", text)).transpose()?;
+    let memory_bytes = match memory {
+        Some(text) => size("memory", text)?,
+        None => (machine::available_memory_bytes() / 2).min(disk_bytes.unwrap_or(u64::MAX)),
+    };
+    let mut deployment = Deployment::single_node(listen, memory_bytes, units)?;
+    if let Some((bytes, (_, dir))) = disk_bytes.zip(disk.as_ref()) {
+        deployment.share_disk(bytes, dir)?;
+    }
+    Ok(deployment)
+}
+
+/// The bytes in a size such as `4GiB`.
+#[pyfunction]
+pub fn size_bytes(text: &str) -> PyResult<u64> {
+    parse_size(text).map_err(raise)
 }
 
 /// A free port of the interface that leads to `address`. Connecting a UDP socket sends nothing.
@@ -178,8 +216,8 @@ pub fn keep_token(address: &str, token: &str) -> PyResult<()> {
     access::keep(address, token).map(drop).map_err(raise)
 }
 
-/// A node's name and host, and whether it has a storage unit.
-type Entry = (String, String, bool);
+/// A node's name and host, whether it has a storage unit, and its units' `disk_dir`s.
+type Entry = (String, String, bool, Vec<String>);
 
 /// The deployment as JSON, the token that is named for it, and its nodes, with the controller's first.
 #[pyfunction]
@@ -187,7 +225,9 @@ pub fn read_deployment(path: PathBuf) -> PyResult<(String, Option<String>, Vec<E
     let deployment = Deployment::load(path).map_err(raise)?;
     let entry = |node: &deployment::Node| {
         let stores = deployment.actors_of(ActorKind::Storage).any(|unit| unit.node == node.name);
-        (node.name.clone(), host_and_port(&node.address).0.to_owned(), stores)
+        let disks = deployment.actors_on(&node.name).flat_map(|actor| &actor.disk);
+        let dirs = disks.map(|disk| disk.dir.to_string_lossy().into()).collect();
+        (node.name.clone(), host_and_port(&node.address).0.to_owned(), stores, dirs)
     };
     let mut entries: Vec<Entry> = deployment.nodes.iter().map(entry).collect();
     entries.sort_by_key(|(name, ..)| *name != deployment.controller_node().name);

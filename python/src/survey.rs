@@ -1,21 +1,37 @@
 //! Questions to a cluster's actors by name, which need a runtime of their own.
 
-use std::time::{Duration, Instant};
+use std::{
+    pin::pin,
+    time::{Duration, Instant},
+};
 
-use futures::channel::oneshot;
+use futures::{
+    channel::oneshot,
+    future::{Either, select},
+};
 use pyo3::prelude::*;
+use tensorferry::{Client, ClientOptions};
 use tensorferry_access as access;
 use tensorferry_deployment::parse_address;
 use tensorferry_inspect::{Inspector, document};
-use tensorferry_protocol::{ErrorKind, Result, cluster::UnitState};
+use tensorferry_protocol::{
+    ErrorKind, Result,
+    cluster::UnitState,
+    copies::{DrainMode, ReportStopped},
+    limits::CALL_TIME,
+};
 use tensorferry_transport::{Token, resources};
-use tokio::runtime::{Builder, Runtime};
+use tokio::{
+    runtime::{Builder, Runtime},
+    time::timeout,
+};
 
 use crate::{call::Call, error::raise};
 
 /// How long new units may take to reach their controller.
 const JOIN_TIME: Duration = Duration::from_secs(10);
 const JOIN_CHECK_INTERVAL: Duration = Duration::from_millis(2);
+const LAST_WORD_TIME: Duration = Duration::from_secs(1);
 
 fn ask<T>(
     address: &str,
@@ -49,25 +65,65 @@ pub fn proved_token(address: &str, given: Option<&str>) -> PyResult<Call> {
     })
 }
 
-/// Waits until the controller at `address` counts on all these units.
-#[pyfunction]
-pub fn await_units(address: &str, token: Option<&str>, units: Vec<String>) -> PyResult<Call> {
+/// Waits until the controller at `address` counts on all these units, unless their node has `ended`.
+pub fn await_units(
+    address: &str,
+    token: Option<&str>,
+    units: Vec<String>,
+    ended: impl Future<Output = Result<()>> + Send + 'static,
+) -> PyResult<Call> {
     ask(address, Token::new(token), async move |cluster| {
-        let give_up = Instant::now() + JOIN_TIME;
-        loop {
-            let known = cluster.members().await?.view.units;
-            let is_up = |name: &String| {
-                known.iter().any(|unit| unit.identity.name == *name && unit.state == UnitState::Up)
-            };
-            match units.iter().find(|name| !is_up(name)) {
-                None => return Ok(()),
-                Some(late) if Instant::now() > give_up => {
-                    let message = format!("storage unit {late:?} did not reach the controller");
-                    return Err(ErrorKind::Unavailable.error(message));
-                }
-                Some(_) => tokio::time::sleep(JOIN_CHECK_INTERVAL).await,
-            }
+        let mut ended = pin!(ended);
+        let outcome = match select(ended.as_mut(), pin!(until_up(&cluster, &units))).await {
+            Either::Left((ended, _)) => return ended,
+            Either::Right((outcome, _)) => outcome,
+        };
+        // A node that fails drops its connections before it has said why.
+        if outcome.is_err() {
+            timeout(LAST_WORD_TIME, ended).await.unwrap_or(Ok(()))?;
         }
+        outcome
+    })
+}
+
+async fn until_up(cluster: &Inspector, units: &[String]) -> Result<()> {
+    let give_up = Instant::now() + JOIN_TIME;
+    loop {
+        let known = cluster.members().await?.view.units;
+        let is_up = |name: &String| {
+            known.iter().any(|unit| unit.identity.name == *name && unit.state == UnitState::Up)
+        };
+        match units.iter().find(|name| !is_up(name)) {
+            None => return Ok(()),
+            Some(late) if Instant::now() > give_up => {
+                let message = format!("storage unit {late:?} did not reach the controller");
+                return Err(ErrorKind::Unavailable.error(message));
+            }
+            Some(_) => tokio::time::sleep(JOIN_CHECK_INTERVAL).await,
+        }
+    }
+}
+
+/// Moves what fits off units that will stop for good, for no longer than a call may take.
+#[pyfunction]
+pub fn empty_units(address: &str, token: Option<&str>, units: Vec<String>) -> PyResult<Call> {
+    let options = ClientOptions::new().address(address).name("a node that stops");
+    let options = token.into_iter().fold(options, ClientOptions::token);
+    ask(address, Token::new(token), async move |cluster| {
+        // This fails soon if the controller has left first, where a client would wait for it.
+        cluster.members().await?;
+        let client = Client::connect_with(&options).await?;
+        let drained = timeout(CALL_TIME, client.drain_as(units, DrainMode::Urgent)).await;
+        client.close().await;
+        drained.unwrap_or_else(|_| Err(ErrorKind::TimedOut.error("the time is up")))
+    })
+}
+
+/// Tells the controller not to wait for these units.
+#[pyfunction]
+pub fn report_stopped(address: &str, token: Option<&str>, units: Vec<String>) -> PyResult<Call> {
+    ask(address, Token::new(token), async |cluster| {
+        cluster.ask_controller(&ReportStopped { units }).await
     })
 }
 

@@ -11,6 +11,15 @@ from . import _native
 from ._calls import Connection, Pending, unchanged
 
 
+def flush(self: Connection) -> Pending[None]:
+    """Waits until all that was acknowledged before the call, to any client, is on disk.
+
+    It raises `ConflictError` if no unit has a disk or rows are on one that has none, and
+    `LostError` while rows outside caches are lost.
+    """
+    return self.native.flush(), unchanged
+
+
 def save_checkpoint(
     self: Connection, path: str | os.PathLike[str], metadata: Mapping[str, Any] | None = None
 ) -> Pending[None]:

@@ -80,10 +80,13 @@ async def connect_async(
 def start(
     *,
     memory: int | str | None = None,
+    disk: int | str | None = None,
+    disk_dir: str | os.PathLike[str] | None = None,
     units: int = 1,
     listen: str = "127.0.0.1:0",
     http: str | None = None,
     state_dir: str | os.PathLike[str] | None = None,
+    sync: bool = False,
     insecure: bool = False,
     token: str | None = None,
     transport: str | None = None,
@@ -98,11 +101,14 @@ def start(
     """
     node = Node.serve(
         memory=memory,
+        disk=disk,
+        disk_dir=disk_dir,
         units=units,
         listen=listen,
         token=token,
         http=http,
         state_dir=state_dir,
+        sync=sync,
         insecure=insecure,
     )
     try:

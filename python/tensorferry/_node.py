@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import os
+import weakref
 
 from . import _asyncio, _native
+from ._disks import Folder, ScratchFolder, check_disk, size_and_folder
+from .errors import InvalidInputError, TensorferryError
 
 
 class Node:
@@ -12,17 +17,26 @@ class Node:
 
     def __init__(self, native: _native.Node) -> None:
         self._native = native
+        self._process = os.getpid()
+        self._leaves: str | None = None
+        """The controller's address, if its disk goes with it."""
+        self._stop: weakref.finalize[..., Node] = weakref.finalize(self, native.close, False, True)
+        # With no disk, the end of the process does all that is needed.
+        self._stop.atexit = native.has_disk
 
     @classmethod
     def serve(
         cls,
         *,
         memory: int | str | None = None,
+        disk: int | str | None = None,
+        disk_dir: Folder | None = None,
         units: int = 1,
         listen: str = "127.0.0.1:0",
         token: str | None = None,
         http: str | None = None,
         state_dir: str | os.PathLike[str] | None = None,
+        sync: bool = False,
         insecure: bool = False,
     ) -> Node:
         """Starts a whole cluster: a controller, and `units` storage units that share `memory`.
@@ -31,11 +45,18 @@ class Node:
         container has free, and is committed only a little ahead of use. `http` is the address for
         metrics, and `state_dir` a folder for the controller's journal.
 
+        With `disk`, the units share that much of `disk_dir`, and their memory is its cache.
+        `"auto"` is 90% of what is free there. The rows outlive the process only with `state_dir`:
+        those that `Client.flush` has covered, or with `sync` all that were acknowledged.
+
         `token` defaults to `TENSORFERRY_TOKEN`, and then to one that this user's programs on this
         host find by themselves. With `insecure` and neither of the two, anyone may connect.
         """
+        if sync and state_dir is None:
+            raise InvalidInputError("sync needs a state_dir, or no row outlives the process")
         folder = None if state_dir is None else os.path.abspath(state_dir)
-        node = cls(_native.Node.serve(_size(memory), units, listen, token, http, folder, insecure))
+        sizes = _size(memory), size_and_folder(disk, disk_dir)
+        node = cls(_native.Node.serve(*sizes, units, listen, token, http, folder, sync, insecure))
         return node._once_known_to(node.address)
 
     @classmethod
@@ -44,29 +65,33 @@ class Node:
         address: str,
         *,
         memory: int | str | None = None,
+        disk: int | str | None = None,
+        disk_dir: Folder | None = None,
         units: int = 1,
         listen: str | None = None,
         token: str | None = None,
+        name: str | None = None,
     ) -> Node:
-        """Lends `memory` to the cluster at `address`. Its rows move away on `close`.
+        """Lends `memory`, and a `disk` in `disk_dir`, to the cluster at `address`.
+
+        Its rows move away on `close`, and its folder is removed. But a node with a disk and a
+        `name` keeps them there, and has them again when it joins under that name.
 
         It listens by default on a free port of the interface that leads to `address`, and finds
         the `token` as `connect` does.
         """
-        return cls._join(address, memory, units, listen, token, None)
-
-    @classmethod
-    def _join(
-        cls,
-        address: str,
-        memory: int | str | None,
-        units: int,
-        listen: str | None,
-        token: str | None,
-        name: str | None,
-    ) -> Node:
+        check_disk(disk, disk_dir)
         token = _native.proved_token(address, token).wait()
-        node = cls(_native.Node.join(address, _size(memory), units, listen, token, name))
+        scratch = ScratchFolder(disk_dir) if disk_dir is not None and name is None else None
+        try:
+            sizes = _size(memory), size_and_folder(disk, scratch.path if scratch else disk_dir)
+            node = cls(_native.Node.join(address, *sizes, units, listen, token, name))
+        except BaseException:
+            if scratch:
+                scratch.remove()
+            raise
+        if scratch:
+            node._end_for_good(address, scratch)
         return node._once_known_to(address)
 
     @classmethod
@@ -77,9 +102,16 @@ class Node:
         deployment, its_token, _ = _native.read_deployment(os.fspath(path))
         return cls(_native.Node.from_json(deployment, name, token or its_token))
 
+    def _end_for_good(self, controller: str, scratch: ScratchFolder) -> None:
+        self._stop.detach()
+        self._leaves = controller
+        self._stop = weakref.finalize(
+            self, _discard, self._process, self._native, controller, scratch
+        )
+
     def _once_known_to(self, controller: str) -> Node:
         try:
-            _native.await_units(controller, self.token, self._native.units).wait()
+            self._native.known_to(controller).wait()
         except BaseException:
             self.close(drain=False)
             raise
@@ -105,18 +137,43 @@ class Node:
 
         A node that has failed has let go of its port, its journal and its rows.
         """
-        self._native.ended().wait()
+        ended = self._native.ended()
+        try:
+            ended.wait()
+        except TensorferryError:
+            self._abandon()
+            raise
 
     async def wait_async(self) -> None:
         """`wait`, without blocking the event loop. Cancelling it leaves the node running."""
-        await _asyncio.run(self._native.ended())
+        ended = self._native.ended()
+        try:
+            await _asyncio.run(ended)
+        except TensorferryError:
+            await asyncio.to_thread(self._abandon)
+            raise
 
     def close(self, *, drain: bool = True) -> None:
         """Stops the node and frees its memory. In a forked child it does nothing.
 
-        With `drain`, a node that joined first moves its rows to units with room.
+        With `drain`, a node that joined first moves its rows to units with room. A disk that
+        outlives the node keeps them instead, and is flushed.
         """
-        self._native.close(drain)
+        if self._process != os.getpid():
+            return
+        try:
+            if self._leaves is None:
+                self._native.close(drain, True)
+            elif drain and self._stop.alive:
+                # What cannot be moved is reported as lost, by name, to whoever reads it.
+                with contextlib.suppress(TensorferryError):
+                    _native.empty_units(self._leaves, self.token, self._native.units).wait()
+        finally:
+            self._stop()
+
+    def _abandon(self) -> None:
+        """Stops without flushing, and returns once it has let go of its port and its folders."""
+        self._native.close(False, False)
 
     def __enter__(self) -> Node:
         return self
@@ -126,6 +183,18 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<tensorferry.Node at {self.address}>"
+
+
+def _discard(process: int, node: _native.Node, controller: str, scratch: ScratchFolder) -> None:
+    if process != os.getpid():
+        return
+    node.close(False, False)
+    try:
+        # The controller waits for a unit with a disk to come back, unless it is told.
+        with contextlib.suppress(TensorferryError):
+            _native.report_stopped(controller, node.token, node.units).wait()
+    finally:
+        scratch.remove()
 
 
 def _size(memory: int | str | None) -> str | None:

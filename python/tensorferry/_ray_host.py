@@ -12,6 +12,7 @@ from pathlib import Path
 
 import ray
 
+from ._disks import ScratchFolder
 from ._node import Node
 from ._ray_plan import Cluster, Plan
 from .errors import TensorferryError
@@ -31,8 +32,14 @@ class NodeActor:
         self.plan, self.index = plan, index
         self.node: Node | None = None
         self.started: Cluster | TensorferryError
+        # The job's end and the supervisor may both close it, and neither may cut the other short.
+        self.closing = threading.Lock()
+        self.scratch: list[ScratchFolder] = []
         try:
-            self.node = plan.start(index, cluster, _own_folder(plan))
+            disk_dirs = {
+                named: self._folder_in(named) for named in set(plan.nodes[index].disk_dirs)
+            }
+            self.node = plan.start(index, cluster, _own_folder(plan), disk_dirs)
             self.started = cluster or plan.cluster_of(self.node)
         except TensorferryError as error:
             place = f"on the Ray node at {plan.nodes[index].ip}"
@@ -48,11 +55,22 @@ class NodeActor:
         return self.plan
 
     def close(self) -> None:
-        """For good: the journal goes too, unless the user named its folder."""
-        if self.node is not None:
-            self.node.close(drain=False)
-        if self.index == 0:
-            shutil.rmtree(_own_folder(self.plan), ignore_errors=True)
+        """For good: the journal and the disks go too, unless the user named a `state_dir`."""
+        with self.closing:
+            if self.node is not None and self.plan.keeps_rows:
+                self.node.close(drain=False)
+            elif self.node is not None:
+                self.node._abandon()
+            for folder in self.scratch:
+                folder.remove()
+            if self.index == 0:
+                shutil.rmtree(_own_folder(self.plan), ignore_errors=True)
+
+    def _folder_in(self, disk_dir: str) -> str:
+        if self.plan.keeps_rows:
+            return disk_dir
+        self.scratch.append(ScratchFolder(disk_dir, self.plan.id, self.index))
+        return str(self.scratch[-1].path)
 
     def _end_with_node(self) -> None:
         if self.node is None:

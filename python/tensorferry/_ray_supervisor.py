@@ -26,6 +26,8 @@ NAME = "tensorferry"
 _CHECK_SECONDS = 1.0
 # A node that is frozen, or on a machine that Ray has yet to give up, must not hold up the rest.
 _ANSWER_SECONDS = 20.0
+# In place of that, for nodes that first write their memory to disks which will be used again.
+_FLUSH_SECONDS = 1200.0
 
 
 def start_supervisor(plan: Plan) -> Any:
@@ -80,7 +82,8 @@ class Supervisor:
             self.started = None
             hosts = _hosts().values()
             closing = [host.close.remote() for host in hosts]
-            ray.wait(closing, num_returns=len(closing), timeout=_ANSWER_SECONDS)
+            patience = _FLUSH_SECONDS if self.plan.keeps_rows else _ANSWER_SECONDS
+            ray.wait(closing, num_returns=len(closing), timeout=patience)
             for host in hosts:
                 kill(host, host.planned)
 

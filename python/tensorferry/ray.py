@@ -29,6 +29,8 @@ def start(
     *,
     nodes: Sequence[str] | None = None,
     memory: int | str | None = None,
+    disk: int | str | None = None,
+    disk_dir: str | os.PathLike[str] | None = None,
     units: int = 1,
     http_port: int | None = None,
     state_dir: str | os.PathLike[str] | Literal[False] | None = None,
@@ -42,14 +44,17 @@ def start(
     `stop` removes, and none if that is `False`. Or give a `deployment` file: each of its nodes
     runs on the Ray node that has its address.
 
+    Each node's units also share `disk`, in `disk_dir` on its host. With a `state_dir`, a later
+    `start` with the same nodes and folders has the rows again. With none, `stop` removes them.
+
     The cluster reserves no CPUs, and a node that dies is started again. It ends with the job unless
     it is `detached`, which needs `ray.init(namespace=...)`.
     """
     global _started
-    settings = (nodes, memory, units, http_port, state_dir)
-    if deployment is not None and settings != (None, None, 1, None, None):
+    settings = (nodes, memory, disk, disk_dir, units, http_port, state_dir)
+    if deployment is not None and settings != (None, None, None, None, 1, None, None):
         raise InvalidInputError(
-            "a deployment file sets nodes, memory, units, http and state_dir itself"
+            "a deployment file sets nodes, memory, disk, units, http and state_dir itself"
         )
     _check_connected()
     context = ray.get_runtime_context()
@@ -82,7 +87,10 @@ def find() -> Cluster | None:
 
 
 def stop() -> None:
-    """Stops the cluster of this Ray namespace, if it has one. Its rows are gone."""
+    """Stops the cluster of this Ray namespace, if it has one.
+
+    Its rows are gone, unless it has disks and a `state_dir`: then they are flushed first.
+    """
     for _ in range(2):
         with contextlib.suppress(RayError):
             if (supervisor := _supervisor()) is not None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -233,6 +234,44 @@ def the_detached_cluster_is_found():
     assert read()
     # Its job has ended, and its nodes are still looked after.
     kill_and_await_another("0")
+    tensorferry.ray.stop()
+
+
+def scratch_disks_outlive_nodes_and_go_with_the_cluster():
+    tensorferry.ray.start(memory="2MiB", disk="32MiB", disk_dir="scratch")
+    write()
+    with tensorferry.connect() as client:
+        client.flush()
+        for node in ("1", "0"):
+            kill_and_await_another(node)
+            eventually(lambda: all_are_there(client))
+    assert len(os.listdir("scratch")) == 2
+    tensorferry.ray.stop()
+    assert os.listdir("scratch") == []
+
+    example = (Path(__file__).parents[2] / "deploy/two-nodes.toml").read_text()
+    disk = 'memory = "2MiB"\ndisk = "32MiB"\ndisk_dir = "scratch"'
+    Path("disks.toml").write_text(re.sub("(?m)^memory = .*", disk, example))
+    tensorferry.ray.start("disks.toml")
+    write()
+    assert read()
+    tensorferry.ray.stop()
+    assert os.listdir("scratch") == []
+
+
+def start_on_kept_disks():
+    tensorferry.ray.start(memory="2MiB", disk="32MiB", disk_dir="rows", state_dir="state")
+
+
+def rows_are_left_on_disks():
+    start_on_kept_disks()
+    write()
+    tensorferry.ray.stop()
+
+
+def rows_are_found_on_disks():
+    start_on_kept_disks()
+    assert read()
     tensorferry.ray.stop()
 
 

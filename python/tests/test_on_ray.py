@@ -100,6 +100,12 @@ def test_a_controller_that_is_killed_or_fails_is_started_again_from_its_journal(
     run_job("a_controller_is_started_again")
 
 
+def test_disks_outlive_a_node_and_with_a_state_dir_the_job(run_job):
+    run_job("scratch_disks_outlive_nodes_and_go_with_the_cluster")
+    run_job("rows_are_left_on_disks")
+    run_job("rows_are_found_on_disks")
+
+
 def test_the_named_actor_may_die(run_job):
     run_job("the_named_actor_dies")
     run_job("no_cluster_is_left")
