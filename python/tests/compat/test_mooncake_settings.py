@@ -27,7 +27,6 @@ def test_tenants_have_their_own_keys(open_store, node):
 @pytest.mark.parametrize(
     "setting",
     [
-        {"enable_ssd_offload": "true"},
         {"enable_client_http_server": True},
         {"ipc_socket_path": "@mooncake"},
         {"rdma_devices": "mlx5_1", "protocol": "rdma"},

@@ -116,5 +116,12 @@ def test_tenants_groups_and_standalone_storage(open_backend, client):
 
 def test_a_setting_that_is_refused_stops_the_backend(open_backend, caplog):
     with pytest.raises(RuntimeError, match="Failed to setup"):
-        open_backend(enable_ssd_offload=True)
-    assert "enable_ssd_offload is not supported" in caplog.text
+        open_backend(protocol="cxl")
+    assert "'cxl' is not a protocol" in caplog.text
+
+
+def test_ssd_offload_gives_the_segment_a_disk(open_backend, client, tmp_path):
+    settings = {"enable_ssd_offload": True, "ssd_offload_path": str(tmp_path)}
+    writer, _ = open_backend(global_segment_size=8 << 20, **settings)
+    assert writer.batch_set_v1(["a"], tokens_of(0)) == [True]
+    assert client.status()["disk"]

@@ -8,8 +8,11 @@ import socket
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import tensorferry
+from tensorferry._disks import remove_abandoned, room_bytes
+from tensorferry._native import size_bytes
 from tensorferry.integrations._cache import ByteCache
 
 from ._codes import logger
@@ -40,13 +43,32 @@ class Connection:
                 client = self.cache.client
                 listen = _where_to_listen(settings.host, client)
                 node = tensorferry.Node.join(
-                    settings.master, memory=settings.segment, listen=listen, token=client.token
+                    settings.master, **_storage(settings), listen=listen, token=client.token
                 )
                 self.name = opened.enter_context(node).address
             self._opened = opened.pop_all()
 
     def close(self) -> None:
         self._opened.close()
+
+
+def _storage(settings: Settings) -> dict[str, Any]:
+    """What the segment lends."""
+    if settings.offload is None:
+        return {"memory": settings.segment}
+    folder, most_bytes = settings.offload
+    # What a killed segment left would otherwise count as taken.
+    remove_abandoned(folder)
+    disk = min(most_bytes, room_bytes(folder))
+    if disk < size_bytes(str(settings.segment)):
+        logger.warning(
+            "tensorferry: nothing is offloaded, since the %d bytes that %s may take are fewer than "
+            "the segment holds in memory",
+            disk,
+            folder,
+        )
+        return {"memory": settings.segment}
+    return {"memory": settings.segment, "disk": disk, "disk_dir": folder}
 
 
 def _where_to_listen(local_hostname: str, client: tensorferry.Client) -> str | None:

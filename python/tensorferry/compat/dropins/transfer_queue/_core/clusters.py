@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import importlib.util
 import os
 import pickle
@@ -13,6 +14,7 @@ from typing import Any
 import cloudpickle
 
 import tensorferry
+from tensorferry._disks import ScratchFolder
 
 from .link import Link
 from .settings import address_of
@@ -69,11 +71,28 @@ def start(config: dict[str, Any], undo: ExitStack) -> Link:
     return link
 
 
+def _storage(config: dict[str, Any]) -> dict[str, Any]:
+    """What each node that holds rows is given."""
+    own, offload = config["tensorferry"], config["backend"]["SimpleStorage"]["ssd_offload"]
+    if not offload["enabled"]:
+        return {"memory": own["memory"]}
+    if not offload["path"]:
+        raise ValueError("SSD offload requires backend.SimpleStorage.ssd_offload.path")
+    return {"memory": own["memory"], "disk": own["disk"] or "auto", "disk_dir": offload["path"]}
+
+
 def _start_here(
     config: dict[str, Any], http_port: int | None, undo: ExitStack
 ) -> tuple[Link, str | None]:
     http = None if http_port is None else f"127.0.0.1:{http_port}"
-    node = tensorferry.Node.serve(memory=config["tensorferry"]["memory"], http=http)
+    storage = _storage(config)
+    if "disk_dir" in storage:
+        # As with the original, jobs may share a path.
+        scratch = ScratchFolder(storage["disk_dir"])
+        undo.callback(atexit.unregister, atexit.register(scratch.remove))
+        undo.callback(scratch.remove)
+        storage["disk_dir"] = scratch.path
+    node = tensorferry.Node.serve(**storage, http=http)
     undo.enter_context(node)
     for name, value in ((_ADDRESS, node.address), (_TOKEN, node.token)):
         if value and not os.environ.get(name):
@@ -92,7 +111,7 @@ def _start_on_ray(
         cluster = ray.start(own["deployment"])
     else:
         nodes = _storage_nodes(config["backend"]["SimpleStorage"])
-        cluster = ray.start(nodes=nodes, memory=own["memory"], http_port=http_port)
+        cluster = ray.start(nodes=nodes, **_storage(config), http_port=http_port)
     undo.callback(_while_ray_runs, ray.stop)
     return Link(cluster.address, cluster.token), cluster.http_address
 
