@@ -79,7 +79,7 @@ pub fn await_units(
             Either::Right((outcome, _)) => outcome,
         };
         // A node that fails drops its connections before it has said why.
-        if outcome.is_err() {
+        if outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::LimitExceeded) {
             timeout(LAST_WORD_TIME, ended).await.unwrap_or(Ok(()))?;
         }
         outcome
