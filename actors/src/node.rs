@@ -30,7 +30,7 @@ pub struct Node {
     controller_address: String,
     token: Token,
     units: Vec<String>,
-    /// Those with no disk, whose rows end with the node.
+    /// Those whose rows end with the node.
     units_in_memory: Vec<String>,
     directory: Weak<Directory>,
     clients: Vec<(String, Client)>,
@@ -58,7 +58,8 @@ impl Node {
         let controller_address = deployment.controller_node().address.clone();
         let units = deployment.actors_on(name).filter(|actor| actor.kind == ActorKind::Storage);
         let units = Vec::from_iter(units);
-        let in_memory = units.iter().filter(|unit| unit.disk.is_none());
+        let in_memory =
+            units.iter().filter(|unit| unit.disk.as_ref().is_none_or(|disk| disk.is_scratch));
         let units_in_memory = in_memory.map(|unit| unit.name.clone()).collect();
         let units = units.iter().map(|unit| unit.name.clone()).collect();
         let own_token = token.clone();

@@ -27,7 +27,7 @@ impl Controller {
         let mut controller = Self { catalog, now, ticket: 0 };
         controller.send(OpenSession { session: SESSION, client: "fuzz".into() });
         let identity = UnitIdentity {
-disk: None,
+            disk: None,
             name: "unit".into(),
             incarnation: Incarnation(0),
             node: "node".into(),
@@ -37,7 +37,12 @@ disk: None,
             writer_link: Default::default(),
             reader_link: Default::default(),
         };
-        controller.send(RegisterUnit { identity, free_bytes: 1 << 20, followed: None, is_recovering: false });
+        controller.send(RegisterUnit {
+            identity,
+            free_bytes: 1 << 20,
+            followed: None,
+            is_recovering: false,
+        });
         controller
     }
 

@@ -92,6 +92,9 @@ impl Node {
             let address = parse_address(address)?;
             let listen = listen.map_or_else(|| facing(&address), Ok)?;
             let mut deployment = single_node(&listen, memory, disk, units)?;
+            // With no name, no later node could ask for its rows.
+            let disks = deployment.actors.iter_mut().flat_map(|actor| &mut actor.disk);
+            disks.for_each(|disk| disk.is_scratch = name.is_none());
             let name = name
                 .unwrap_or_else(|| format!("{}-{:08x}", machine::host_name(), random_id() as u32));
             let home = deployment.nodes[0].name.clone();

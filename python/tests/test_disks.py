@@ -146,6 +146,8 @@ def test_the_folder_of_a_killed_node_goes_when_another_starts_and_a_live_ones_st
         assert client.status()["healthy"]
         run(joiner, tmp_path, client.address, "kill")
         (left,) = os.listdir(tmp_path)
+        with pytest.raises(tensorferry.TensorferryError, match="no storage unit has a disk"):
+            client.flush()
         lent = {"disk": "1MiB", "disk_dir": tmp_path}
         with Node.join(client.address, **lent), Node.join(client.address, **lent):
             assert len(os.listdir(tmp_path)) == 2

@@ -98,7 +98,11 @@ impl NodeActors {
                         capacity_bytes: disk.as_ref().map_or(memory_bytes, |disk| {
                             tensorferry_disk::capacity_bytes(disk.bytes)
                         }),
-                        disk: disk.as_ref().map(|disk| UnitDisk { id: disk.id, memory_bytes }),
+                        disk: disk.as_ref().map(|disk| UnitDisk {
+                            id: disk.id,
+                            memory_bytes,
+                            is_temporary: actor.disk.as_ref().is_some_and(|disk| disk.is_scratch),
+                        }),
                         writer_link: deployment.client_link(ActorKind::Writer, actor),
                         reader_link: deployment.client_link(ActorKind::Reader, actor),
                     };

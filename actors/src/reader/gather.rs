@@ -107,7 +107,7 @@ impl Finder<'_> {
             && earlier.clone().next_back().is_some_and(|took| took >= HANDSHAKE_TIME);
         let is_over = !is_busy && earlier.next().is_some_and(|first| first > UNIT_PATIENCE);
         // One with a disk comes back with its rows, or is given up.
-        let is_over = is_over && view.identity.disk.is_none();
+        let is_over = is_over && !view.identity.has_lasting_disk();
         self.failures.push((unit, clock::now()));
         let name = &view.identity.name;
         let error = ErrorKind::Unavailable.error(format!("unit {name:?} is down: {error}"));

@@ -94,7 +94,7 @@ impl Cluster {
             (Deployment::parse(&text, Format::Toml).unwrap(), one_in(2));
         for unit in deployment.actors.iter_mut().filter(|at| has_disks && at.memory_bytes > 0) {
             unit.memory_bytes = CACHE_BYTES;
-            unit.disk = Some(Disk { bytes: DISK_BYTES, dir: "disks".into() });
+            unit.disk = Some(Disk { bytes: DISK_BYTES, dir: "disks".into(), is_scratch: false });
         }
         let deployment = Rc::new(deployment);
         let network = Network::new(Rng::with_seed(random_id()));

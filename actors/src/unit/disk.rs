@@ -39,7 +39,8 @@ impl OpenDisk {
             let contents = read(&*files)?;
             return Ok(Some(Self { id, bytes: disk.bytes, files, contents, is_temporary: false }));
         }
-        let mut folder = Folder::open(&disk.dir, &deployment.cluster.name, &unit.name)?;
+        let mut folder =
+            Folder::open(&disk.folder(&unit.name), &deployment.cluster.name, &unit.name)?;
         let contents = read(&folder)?;
         if contents.skipped_bytes > 0 {
             let (bytes, path) = (contents.skipped_bytes, folder.path().display());
@@ -50,8 +51,8 @@ impl OpenDisk {
         }
         let ends_with_catalog = unit.node == deployment.controller_node().name
             && deployment.cluster.state_dir.is_none();
-        let is_temporary =
-            ends_with_catalog && !contents.followed.is_some_and(|epoch| epoch.has_journal());
+        let is_temporary = (disk.is_scratch || ends_with_catalog)
+            && !contents.followed.is_some_and(|epoch| epoch.has_journal());
         if is_temporary {
             folder.make_temporary();
         }

@@ -294,7 +294,7 @@ impl PutUnderWay<'_> {
         let (cluster, suspects) = (&self.view.cluster, &self.context.session.suspects);
         let is_busy = |unit: &UnitView| {
             unit.state == UnitState::Draining
-                || unit.identity.disk.is_some()
+                || unit.identity.has_lasting_disk()
                 || unit.state == UnitState::Up
                     && (self.slow_units.contains(&unit.id) || suspects.contains(&unit.identity))
         };

@@ -33,7 +33,7 @@ impl<'a> Shortcut<'a> {
         let [extent] = extents else { return None };
         let [copy] = extent.copies[..] else { return None };
         let unit = &cluster.units[copy].identity;
-        let awaits_disk = cluster.sync && unit.disk.is_some();
+        let awaits_disk = cluster.sync && unit.has_lasting_disk();
         let link = (unit.address.is_none() && !awaits_disk && commit.rows.count() <= MOST_ROWS)
             .then(|| context.link(unit))?;
         link.is_inline(extent.bytes).then_some(Self { link, extent })

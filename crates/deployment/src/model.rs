@@ -129,6 +129,8 @@ pub struct Disk {
     pub bytes: u64,
     /// The unit has a folder of its own name in it.
     pub dir: PathBuf,
+    /// No later run will open the folder. No file can say that.
+    pub is_scratch: bool,
 }
 
 impl Disk {
@@ -154,7 +156,7 @@ impl Disk {
                  it; raise disk or lower memory"
             )
         } else {
-            return Ok(Self { bytes, dir });
+            return Ok(Self { bytes, dir, is_scratch: false });
         };
         Err(invalid(problem))
     }

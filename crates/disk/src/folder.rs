@@ -56,25 +56,14 @@ fn private() -> OpenOptions {
     options
 }
 
-/// A unit's name as that of its folder. Different names stay different.
-fn folder_name(unit: &str) -> String {
-    let plain = |(at, byte): (usize, u8)| match byte {
-        b'.' if at > 0 => ".".into(),
-        b'-' | b'_' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    unit.bytes().enumerate().map(plain).collect()
-}
-
 fn cannot(what: &str) -> impl FnOnce(io::Error) -> Error {
     move |error| ErrorKind::Io.error(format!("cannot {what}: {error}"))
 }
 
 impl Folder {
-    /// Locks the unit's own folder in `disk_dir`, and makes it if there is none.
-    pub fn open(disk_dir: &Path, cluster: &str, unit: &str) -> Result<Self> {
-        let path = disk_dir.join(folder_name(unit));
-        Self::open_at(&path, cluster, unit)
+    /// Locks the unit's own folder, and makes it if there is none.
+    pub fn open(path: &Path, cluster: &str, unit: &str) -> Result<Self> {
+        Self::open_at(path, cluster, unit)
             .map_err(|error| error.within(format_args!("the disk folder {}", path.display())))
     }
 

@@ -237,7 +237,8 @@ fn on_a_full_disk_memory_takes_what_it_can_and_the_rest_follows_later() {
 const EPOCH: Epoch = Epoch { catalog: Incarnation(5), number: 2 };
 
 fn write_sample(disk_dir: &Path) {
-    let mut rig = Rig::open(Arc::new(Folder::open(disk_dir, "sample", "store-0").unwrap()));
+    let mut rig =
+        Rig::open(Arc::new(Folder::open(&disk_dir.join("store-0"), "sample", "store-0").unwrap()));
     rig.store.follow(EPOCH);
     [(1, 10_000), (2, 5), (3, 100)]
         .into_iter()
@@ -258,7 +259,7 @@ fn a_real_folder_and_the_sample_of_format_1_give_their_extents_back() {
         fs::copy(file.path(), copy.path().join("store-0").join(file.file_name())).unwrap();
     }
     for disk_dir in [&fresh, &copy] {
-        let folder = Folder::open(disk_dir.path(), "sample", "store-0").unwrap();
+        let folder = Folder::open(&disk_dir.path().join("store-0"), "sample", "store-0").unwrap();
         assert_eq!(Contents::read(&folder.read_index().unwrap()).followed, Some(EPOCH));
         let mut rig = Rig::open(Arc::new(folder));
         for (number, range) in [(1, 0..4000), (1, 9000..10_000), (2, 0..5)] {
@@ -277,15 +278,14 @@ fn a_folder_that_is_in_use_or_someone_elses_is_refused_and_left_alone() {
     let disk_dir = TempDir::new().unwrap();
     let refusal =
         |cluster, unit| Folder::open(disk_dir.path(), cluster, unit).err().unwrap().to_string();
-    let first = Folder::open(disk_dir.path(), "ours", "../unit").unwrap();
-    assert_eq!(first.path().parent(), Some(disk_dir.path()));
-    assert!(refusal("ours", "../unit").contains("another unit is using it"));
+    let first = Folder::open(disk_dir.path(), "ours", "unit").unwrap();
+    assert!(refusal("ours", "unit").contains("another unit is using it"));
     let label = first.path().join("unit.json");
     drop(first);
-    assert!(refusal("theirs", "../unit").contains(r#"another cluster, "ours""#));
+    assert!(refusal("theirs", "unit").contains(r#"another cluster, "ours""#));
     fs::write(&label, r#"{"format": 2}"#).unwrap();
-    assert!(refusal("ours", "../unit").contains("format 2"));
+    assert!(refusal("ours", "unit").contains("format 2"));
     fs::remove_file(&label).unwrap();
-    assert!(refusal("ours", "../unit").contains("not a unit's"));
+    assert!(refusal("ours", "unit").contains("not a unit's"));
     assert_eq!(fs::read_dir(label.parent().unwrap()).unwrap().count(), 2);
 }

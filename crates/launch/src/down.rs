@@ -78,7 +78,7 @@ impl<'a> Shutdown<'a> {
         let has_journal = home.is_some_and(|at| at.deployment.cluster.state_dir.is_some());
         if self.name.is_none()
             && has_journal
-            && holdings.units.iter().any(|at| at.identity.disk.is_some())
+            && holdings.units.iter().any(|at| at.identity.has_lasting_disk())
         {
             return check_on_disk(&judge, &holdings).await;
         } else if self.name.is_none() || stops_home && !has_journal {
@@ -228,7 +228,8 @@ fn lasting(found: &Found) -> Vec<&Actor> {
 
 /// For a cluster that has a journal, and stops as a whole.
 async fn check_on_disk(judge: &Judge<'_>, holdings: &Holdings) -> Result<()> {
-    let bare = holdings.units.iter().map(|unit| &unit.identity).filter(|unit| unit.disk.is_none());
+    let bare =
+        holdings.units.iter().map(|unit| &unit.identity).filter(|unit| !unit.has_lasting_disk());
     let bare = Vec::from_iter(bare.map(|unit| unit.name.clone()));
     if holdings.kept_rows > 0 && !bare.is_empty() {
         let bytes = judge.ask::<u64>(Question::Measure(bare.clone())).await?;

@@ -62,9 +62,16 @@ pub struct UnitIdentity {
 pub struct UnitDisk {
     pub id: DiskId,
     pub memory_bytes: u64,
+    /// It goes with the unit's process.
+    pub is_temporary: bool,
 }
 
 impl UnitIdentity {
+    /// Whether its rows outlive its process.
+    pub fn has_lasting_disk(&self) -> bool {
+        self.disk.is_some_and(|disk| !disk.is_temporary)
+    }
+
     pub fn memory_bytes(&self) -> u64 {
         self.disk.map_or(self.capacity_bytes, |disk| disk.memory_bytes)
     }

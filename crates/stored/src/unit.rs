@@ -34,9 +34,9 @@ pub struct UnitIdentity {
     pub writer_link: StoredLink,
     #[n(7)]
     pub reader_link: StoredLink,
-    /// Its id, and the unit's memory.
+    /// Its id, the unit's memory, and whether it is temporary.
     #[n(8)]
-    pub disk: Option<(DiskId, u64)>,
+    pub disk: Option<(DiskId, u64, bool)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -86,7 +86,7 @@ impl From<cluster::UnitIdentity> for UnitIdentity {
             capacity_bytes: unit.capacity_bytes,
             writer_link: unit.writer_link.into(),
             reader_link: unit.reader_link.into(),
-            disk: unit.disk.map(|disk| (disk.id, disk.memory_bytes)),
+            disk: unit.disk.map(|disk| (disk.id, disk.memory_bytes, disk.is_temporary)),
         }
     }
 }
@@ -102,7 +102,11 @@ impl From<UnitIdentity> for cluster::UnitIdentity {
             capacity_bytes: unit.capacity_bytes,
             writer_link: unit.writer_link.into(),
             reader_link: unit.reader_link.into(),
-            disk: unit.disk.map(|(id, memory_bytes)| cluster::UnitDisk { id, memory_bytes }),
+            disk: unit.disk.map(|(id, memory_bytes, is_temporary)| cluster::UnitDisk {
+                id,
+                memory_bytes,
+                is_temporary,
+            }),
         }
     }
 }

@@ -63,9 +63,9 @@ impl Units {
         self.get(unit).filter(|unit| !unit.lost).map(|unit| &unit.identity)
     }
 
-    /// Whether it is a member with a disk.
+    /// Whether it is a member with a disk that outlives it.
     pub fn has_disk(&self, unit: UnitId) -> bool {
-        self.member(unit).is_some_and(|unit| unit.disk.is_some())
+        self.member(unit).is_some_and(UnitIdentity::has_lasting_disk)
     }
 
     pub fn is_draining(&self, unit: UnitId) -> bool {

@@ -16,7 +16,7 @@ fn each_unit_gets_the_disk_in_a_folder_that_starts_at_the_files() {
     let file = folder.path().join("cluster.toml");
     fs::write(&file, format!("{BASE}\n[[actor]]\nkind = 'storage'\ncount = 2\n{DISK}")).unwrap();
     let deployment = Deployment::load(file).unwrap();
-    let disk = Disk { bytes: 1 << 40, dir: folder.path().join("rows") };
+    let disk = Disk { bytes: 1 << 40, dir: folder.path().join("rows"), is_scratch: false };
     assert_eq!(actor(&deployment, "storage-1").disk, Some(disk));
     assert_eq!(Deployment::parse(&deployment.to_json(), Format::Json).unwrap(), deployment);
 }
