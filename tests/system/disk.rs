@@ -128,7 +128,7 @@ fn a_cache_evicts_only_once_the_disk_is_full_and_other_puts_then_wait() {
     client.put("kept", batch(&["a"], sample(6 << 20, 1))).unwrap();
     let hasty = client.with_timeout(Duration::from_secs(1));
     let error = hasty.put("kept", batch(&["b"], sample(6 << 20, 2))).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Full, "{error}");
+    assert!(error.kind() == ErrorKind::Full && error.to_string().contains("more disk"), "{error}");
 }
 
 #[test]
@@ -246,9 +246,16 @@ fn on_a_full_file_system_the_unit_goes_on_from_memory() {
     (10..15).for_each(|number| put(&client, number).unwrap());
     (0..15).for_each(|number| read(&client, number).unwrap());
     let status = tensorferry(&["status", "--address", &address]).output().unwrap();
-    assert!(String::from_utf8_lossy(&status.stdout).contains("disk is full"));
+    assert!(String::from_utf8_lossy(&status.stderr).contains("disk is full"));
 
     fs::remove_file(format!("/proc/{}/root{}/other", node.child.id(), folder.path().display()))
         .unwrap();
     eventually("a flush succeeds", || client.flush().ok());
+}
+
+#[test]
+fn the_matrix_keeps_its_transfers_within_a_units_memory() {
+    let cluster = deploy("");
+    let matrix = json(&mut cluster.command(&["bench", "--matrix", "--duration", "20ms"]));
+    assert_eq!(matrix["matrix"].as_array().unwrap().len(), 6);
 }

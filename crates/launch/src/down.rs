@@ -154,6 +154,13 @@ impl<'a> Shutdown<'a> {
         files.any(|file| disks::has_disks(file) && !file.cluster.declines_journal)
     }
 
+    /// A disk that this file leaves out may still have rows, which only the journal makes sense of.
+    async fn had_disks(&self) -> bool {
+        let reached = self.found.iter().filter(|at| at.survey.is_ok());
+        let answers = side_by_side(reached.map(|at| at.host.had_disks())).await;
+        answers.into_iter().any(|answer| answer.unwrap_or(true))
+    }
+
     /// What an operator would not expect, once the nodes have stopped.
     pub async fn warnings(&self) -> Vec<String> {
         let strangers = strangers::find(self.deployment, &self.found).await;
@@ -204,6 +211,7 @@ impl<'a> Shutdown<'a> {
         if self.name.is_none()
             && !self.keeps_disks()
             && outcomes.iter().all(|(_, outcome)| outcome.is_ok())
+            && !self.had_disks().await
         {
             let removals = side_by_side(outcomes.iter().map(|(host, _)| host.remove_journal(None)));
             let removals = removals.await;

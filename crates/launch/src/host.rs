@@ -177,6 +177,11 @@ impl Host {
         })
     }
 
+    /// Whether it was ever started from a file that gave some unit a disk.
+    pub(super) async fn had_disks(&self) -> Result<bool> {
+        Ok(!self.call("had_disks").await?.trim().is_empty())
+    }
+
     /// Removes the journal that `up` gave a node which has stopped. With `launch`, only one that
     /// it began.
     pub(super) async fn remove_journal(&self, launch: Option<&str>) -> Result<()> {

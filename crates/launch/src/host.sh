@@ -79,6 +79,7 @@ start() {
     : >>"$dir/log"
     wc -c <"$dir/log" >"$dir/log-start"
     [ -e "$dir/journal" ] || echo "$1" >"$dir/journal-launch"
+    case $4 in *'"disk_dir": "'*) : >"$dir/had-disks" ;; esac
   )
   shift 7
   ulimit -l "$(ulimit -H -l)" 2>/dev/null || true
@@ -119,6 +120,10 @@ stop() {
     exit 1
   fi
   rm -f "$dir/process" "$dir/token"
+}
+
+had_disks() {
+  [ ! -e "$dir/had-disks" ] || echo yes
 }
 
 # remove_journal [LAUNCH]: leaves a journal alone that another launch began.

@@ -84,8 +84,9 @@ impl Losses {
         let lost = (!partitions.is_empty()).then(|| {
             format!(
                 "the cluster has lost {} ({}), in partition {}. `tensorferry ls PARTITION --lost \
-                 --file {file_name}` names them; write them again, or run `tensorferry clear \
-                 --lost --file {file_name}`",
+                 --file {file_name}` names them. Rows that were on a disk come back once their unit \
+                 has that folder again, so check its disk_dir. Write others again, or run \
+                 `tensorferry clear --lost --file {file_name}`",
                 count(self.rows(), "row"),
                 size(redundancy.lost_bytes),
                 quote_some(partitions.iter().map(|(name, _)| name)),

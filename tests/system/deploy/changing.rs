@@ -321,6 +321,20 @@ fn rows_on_disks_outlive_down_even_with_discard() {
 }
 
 #[test]
+fn down_with_a_file_that_leaves_the_disks_out_keeps_their_journal() {
+    let (live, units) = (Live::new(), &THREE[..2]);
+    write_with_disks(&live, json!({}), units, &[("32MiB", "disks"); 2]);
+    live.run(&["up"], 0);
+    put_row(&live.client(), "p", 100_000);
+    live.run(&["down"], 0);
+    write_with_disks(&live, json!({}), units, &[]);
+    live.run(&["down"], 0);
+    write_with_disks(&live, json!({}), units, &[("32MiB", "disks"); 2]);
+    live.run(&["up"], 0);
+    check_row(&live.client(), "p", 100_000);
+}
+
+#[test]
 fn down_refuses_for_rows_that_no_disk_has_and_stops_one_node_on_its_disk() {
     let live = Live::up(json!({}), &[("c", "4MiB")]);
     let client = live.client();

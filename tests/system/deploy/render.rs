@@ -4,8 +4,8 @@ use std::fs;
 
 use config::{Config, File, FileFormat};
 use serde_json::{Value, json};
+use tensorferry_deployment::Disk;
 use tensorferry_deployment::{Deployment, Format};
-use tensorferry_disk::Folder;
 
 use super::{ODD, Site, assert_says, example, printed};
 use crate::harness::{BINARY, command, complaint, expect_exit};
@@ -87,9 +87,8 @@ fn each_unit_with_a_disk_gets_a_volume_where_it_makes_its_folder() {
         assert_eq!(claim["spec"]["resources"]["requests"]["storage"], "11328Mi");
 
         let path = mount["mountPath"].as_str().unwrap();
-        let name = path.strip_prefix("/var/lib/tensorferry-disks/").unwrap();
-        let made = Folder::open(site.folder.path(), "any", &format!("{ODD}-{unit}")).unwrap();
-        assert_eq!(made.path(), site.folder.path().join(name));
+        let disk = Disk { bytes: 0, dir: "/var/lib/tensorferry-disks".into(), is_scratch: false };
+        assert_eq!(std::path::Path::new(path), disk.folder(&format!("{ODD}-{unit}")));
     }
 }
 

@@ -166,7 +166,7 @@ async fn find_room(
         let free: u64 = cluster.units.iter().map(|unit| unit.free_bytes).sum();
         Err(Failed::ForNow(ErrorKind::Full.error(format!(
             "the checkpoint needs {needed} bytes, and {free} are free; the present rows stay \
-             until it has loaded, so clear them first, or give the storage units more memory"
+             until it has loaded, so clear them first, or give the storage units more room"
         ))))
     })
     .await

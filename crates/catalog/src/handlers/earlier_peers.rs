@@ -32,8 +32,9 @@ impl Catalog {
         );
         if request.is_recovering && bytes > 0 && is_foreign {
             return Err(ErrorKind::Conflict.error(
-                "its disk folder has the rows of another cluster, and is left alone; start the \
-                 controller with the state_dir that belongs to it, or use another disk_dir",
+                "its folder in disk_dir has the rows of another cluster, or of this one under \
+                 another journal, and is left alone; set state_dir as it was when they were \
+                 written, use another disk_dir, or delete the folder to start empty",
             ));
         }
         let (name, earlier_peers) = (&identity.name, &mut self.earlier_peers);

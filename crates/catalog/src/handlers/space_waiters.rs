@@ -141,8 +141,18 @@ impl Catalog {
         };
         Err(ErrorKind::Full.error(format!(
             "the put needs {needed} bytes, and all the storage units together hold {capacity}{apart}; \
-             put less at once, or give them more memory"
+             put less at once, or give them more {}",
+            self.kind_of_room()
         )))
+    }
+
+    /// The setting that decides how much fits.
+    fn kind_of_room(&self) -> &str {
+        if self.state.units.members().any(|(_, unit)| unit.disk.is_some()) {
+            "disk"
+        } else {
+            "memory"
+        }
     }
 
     fn free_bytes(&self) -> u64 {
@@ -163,8 +173,9 @@ impl Catalog {
             replicas => format!(" on {replicas} different {}", self.separation().plural()),
         };
         let remedy = self.why_stuck(&self.space_waiters.waiters[&waiter].commit);
-        let remedy =
-            remedy.as_deref().unwrap_or("free some of that, or give the storage units more memory");
+        let remedy = remedy.unwrap_or_else(|| {
+            format!("free some of that, or give the storage units more {}", self.kind_of_room())
+        });
         ErrorKind::Full.error(format!(
             "the store is full: the put needs {} bytes{apart}, {} are free, and {ahead} older puts \
              wait; {holders}; {remedy}",

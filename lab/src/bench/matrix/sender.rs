@@ -77,8 +77,10 @@ async fn transfer(
     most_bytes: u64,
     duration: Duration,
 ) -> Result<Transfers> {
-    let (name, transfer_bytes) =
-        (&unit.identity.name, most_bytes.min(unit.free_bytes / UNIT_SHARE));
+    let (name, transfer_bytes) = (
+        &unit.identity.name,
+        most_bytes.min(unit.free_bytes / UNIT_SHARE).min(unit.identity.largest_transfer()),
+    );
     if transfer_bytes < LEAST_TRANSFER_BYTES {
         let free = readable::bytes(unit.free_bytes as f64);
         return Err(ErrorKind::Full.error(format!("unit {name:?} has only {free} free")));
