@@ -46,3 +46,13 @@ def test_each_put_takes_the_options(put):
 def test_an_option_that_makes_no_sense_is_refused_by_name(client, options):
     with pytest.raises(tensorferry.InvalidInputError, match=next(iter(options))):
         client.put_row("k", {"x": 1}, **options)
+
+
+def test_a_second_copy_evicts_nothing_from_the_node_that_has_room():
+    with tensorferry.start(memory="2MiB") as client, Node.join(client.address, memory="16MiB") as b:
+        client.make_cache()
+        for key in "ab":
+            CALLS["put"](client, key, prefer_nodes=[b.address])
+        for key in "wxyz":
+            CALLS["put"](client, key, replicas=2)
+        assert client.list().keys == ["a", "b", "y", "z"]

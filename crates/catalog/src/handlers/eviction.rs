@@ -79,7 +79,7 @@ impl Catalog {
 
         let (mut chosen, mut freed, mut looked_at) = (vec![Vec::new(); names.len()], 0, 0_u32);
         let mut freed_by_extent = HashMap::<_, u64>::default();
-        let mut step = self.step();
+        let (mut step, at_first) = (self.step(), free_space.clone());
         while (freed < least && step.has_some() || !free_space.fit(bytes, replicas))
             && let Some(Reverse(((_, id), at))) = oldest.pop()
         {
@@ -88,7 +88,10 @@ impl Catalog {
             let row = caches[at].rows.get(id).expect("its use is current");
             step.spend(row.size());
             let parts = || row.cells.iter().flat_map(|cell| tables.extents_under(cell));
-            if self.state.leases.has_row(id)
+            let holders = parts().flat_map(|(extent, _)| extent.copies);
+            let is_in_vain = holders.map(|&unit| at_first.has_room_for_copy(unit, bytes)).min();
+            if is_in_vain == Some(true)
+                || self.state.leases.has_row(id)
                 || unsaved.is_saving() && parts().any(|(extent, _)| unsaved.contains(extent.id))
             {
                 continue;

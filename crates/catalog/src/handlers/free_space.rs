@@ -47,6 +47,11 @@ impl FreeSpace {
         spare_room(self.by_domain.iter().copied(), bytes.max(1), replicas).is_some()
     }
 
+    /// Whether the unit's domain could take a whole copy, so that more room there is of no use.
+    pub fn has_room_for_copy(&self, unit: UnitId, bytes: u64) -> bool {
+        self.by_unit.get(&unit).is_some_and(|&(domain, _)| self.by_domain[domain] >= bytes.max(1))
+    }
+
     pub fn fit_without(&self, unreachable: &[UnitId], bytes: u64, replicas: u32) -> bool {
         self.fit(bytes, replicas)
             && (unreachable.is_empty() || self.without(unreachable).fit(bytes, replicas))

@@ -79,7 +79,10 @@ def _transport(protocol: str, devices: str) -> str:
     if protocol == "tcp":
         return os.environ.get("TENSORFERRY_TRANSPORT") or "zmq"
     if protocol != "rdma":
-        raise tensorferry.InvalidInputError(f"{protocol!r} is not a protocol; use tcp or rdma")
+        raise tensorferry.InvalidInputError(
+            f"{protocol!r} is not a protocol; use tcp or rdma, or tcp with "
+            "TENSORFERRY_TRANSPORT=shm for shared memory"
+        )
     if devices and devices != "auto-discovery":
         raise tensorferry.InvalidInputError(
             f"rdma_devices = {devices!r} is not supported; leave it empty for the fastest device"

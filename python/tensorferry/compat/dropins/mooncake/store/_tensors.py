@@ -121,6 +121,8 @@ class Tensors(Calls):
                 return count
             tensor = tensors_list[position]
             fits = parse(headers[position], count) == (tensor.dtype, tuple(tensor.shape))
+            if not fits:
+                logger.warning("%r has another dtype or shape than its target", keys[position])
             return OK if fits else INVALID_PARAMS
 
         return [code(position, count) for position, count in enumerate(counts)]
