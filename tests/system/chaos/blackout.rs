@@ -55,6 +55,11 @@ fn check(number: u64, bytes: &[u8]) {
 }
 
 fn write(client: &Client, ledger: &Mutex<Ledger>, syncs: bool) -> Result<()> {
+    // Each restart reads every row, so the writers must not run away from the consumer.
+    if ledger.lock().rows.len() > 2 * BACKLOG {
+        thread::sleep(Duration::from_millis(5));
+        return client.partitions().map(drop);
+    }
     let number = {
         let mut ledger = ledger.lock();
         ledger.last_number += 1;
